@@ -173,12 +173,12 @@ class BigQueryFreshnessCheckOperator(_CheckOperator):
     :param since: Also demand a write at or after this time.
     :param partition: Judge only this period, such as `{{ ds }}` or `yesterday`.
     :param min_rows: Each table must hold so many rows. 0 lets an empty table pass.
-    :param by, after, days, max_age, shard, require_change: As under `freshness` in a rule.
+    :param by, after, days, max_age, warn_after, shard, require_change: As in a rule's `freshness`.
     :param severity, sensitivity: As in a rule.
     """
 
     _check = "freshness"
-    _limit_keys = ("by", "after", "days", "max_age", "shard", "require_change")
+    _limit_keys = ("by", "after", "days", "max_age", "warn_after", "shard", "require_change")
     template_fields = _with_templates(*_limit_keys, "sensitivity")
     ui_color = "#ceead6"
 
@@ -189,6 +189,7 @@ class BigQueryFreshnessCheckOperator(_CheckOperator):
         after: str | time | None = None,
         days: str | Sequence[str | int] | None = None,
         max_age: str | timedelta | None = None,
+        warn_after: str | timedelta | None = None,
         shard: str | int | None = None,
         require_change: bool | str | None = None,
         sensitivity: str | None = None,
@@ -199,6 +200,7 @@ class BigQueryFreshnessCheckOperator(_CheckOperator):
         self.after = after
         self.days = days
         self.max_age = max_age
+        self.warn_after = warn_after
         self.shard = shard
         self.require_change = require_change
         self.sensitivity = sensitivity

@@ -17,10 +17,10 @@ from time import process_time
 
 import numpy as np
 
+from airflow_bqmeta.checks.dataset_targets import targets_of
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import replay
-from airflow_bqmeta.checks.targets import targets_of
 from airflow_bqmeta.model import states as columns
 from airflow_bqmeta.model.batches import BATCH_TARGETS
 from airflow_bqmeta.model.findings import RunResult

@@ -41,10 +41,10 @@ def purpose(request: RecordedRequest) -> str:
     return "confirming" if is_theirs else "base"
 
 
-def run_bqmeta(sandbox: BigQuerySandbox, now: datetime, *arguments: str) -> Run:
+def run_bqmeta(sandbox: BigQuerySandbox, now: datetime, *arguments: str, rules: str = "") -> Run:
     sandbox.reset_counts()
     with tempfile.TemporaryDirectory() as folder, SlackStandIn() as slack:
-        Path(folder, "bqmeta.yaml").write_text(POLICY)
+        Path(folder, "bqmeta.yaml").write_text(POLICY + rules)
         env = {"BIGQUERY_EMULATOR_HOST": sandbox.url, "BQMETA_SLACK_WEBHOOK_URL": slack.webhook_url}
         command = [*BQMETA, *arguments, "--format", "json", "--now", now.isoformat()]
         usage = measure(command, Path(folder), env)

@@ -175,6 +175,8 @@ class Warehouse:
               modified, created, table_type AS type FROM ({states})""")
         for table in tables:
             table["schema"] = SCHEMA
+            if table["type"] == "VIEW":
+                table["sql"] = "SELECT 1"
             if own := partitions.get(table["name"]):
                 undated = {"id": "__NULL__", "rows": table["rows"] - sum(p["rows"] for p in own)}
                 table.update(partitions=[undated, *own], partitioning=PARTITIONING)
@@ -234,8 +236,7 @@ class Warehouse:
               (snapshot_at, snapshot_id, project_id, dataset_id, kind, table_id, detail)
             SELECT TIMESTAMP_SECONDS(second), '0', '{PROJECT}', dataset_id, 'schema', name,
               PARSE_JSON('{detail}')
-            FROM gen.gen.plan, UNNEST(GENERATE_ARRAY({start}, {end}, {RESTATE_SECONDS})) second
-            WHERE fill != 'view'""")
+            FROM gen.gen.plan, UNNEST(GENERATE_ARRAY({start}, {end}, {RESTATE_SECONDS})) second""")
 
     def _create_snapshots(self) -> None:
         column, grain = SNAPSHOTS.partitioning

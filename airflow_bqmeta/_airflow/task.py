@@ -108,7 +108,7 @@ class MetadataTask(BaseOperator):
         return GoogleConnection(self.gcp_conn_id, self.impersonation_chain)
 
     def _policy(self) -> Policy:
-        from airflow_bqmeta.app.policies import with_history_found
+        from airflow_bqmeta.app.policies import with_history_found, with_manifests
         from airflow_bqmeta.policy.idle_arguments import refuse_idle
 
         arguments = self._arguments()
@@ -116,7 +116,10 @@ class MetadataTask(BaseOperator):
         policy = arguments.policy(self._google.project, self._load_policy, find_history)
         arguments.refuse_other_projects(policy)
         refuse_idle(arguments.given, arguments.given, arguments.patterns, policy)
-        return policy
+        return with_manifests(policy, self._dag_folder())
+
+    def _dag_folder(self) -> Path:
+        return Path(dag.fileloc).parent if (dag := self.get_dag()) else Path()
 
     def _dag_zone(self) -> str | None:
         """A gate's zone, where neither its arguments nor its policy name one."""
@@ -129,7 +132,7 @@ class MetadataTask(BaseOperator):
         """A relative path is looked for beside the DAG's file, then in the working directory."""
         from airflow_bqmeta.app.policies import load_policy
 
-        beside = (Path(dag.fileloc).parent if (dag := self.get_dag()) else Path()) / path
+        beside = self._dag_folder() / path
         return load_policy(path if path.is_file() and not beside.exists() else beside)
 
     @contextmanager

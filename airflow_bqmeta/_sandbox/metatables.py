@@ -11,6 +11,8 @@ from airflow_bqmeta._sandbox.store import Table
 
 Rows = Iterator[tuple[object, ...]]
 _TYPE_CODES = {"VIEW": 2, "MATERIALIZED_VIEW": 2, "EXTERNAL": 3}
+_ERROR_FIELDS = [{"name": name, "type": "STRING"} for name in ("reason", "location", "message")]
+_TYPES: dict[str, Json] = {"ERROR": {"type": "RECORD", "fields": _ERROR_FIELDS}}
 _OWNER = "table_catalog table_schema table_name "
 
 
@@ -23,7 +25,10 @@ class Metatable:
     @property
     def fields(self) -> list[Json]:
         pairs = (column.partition(":") for column in self.layout.split())
-        return [{"name": name, "type": kind or "STRING"} for name, _, kind in pairs]
+        return [
+            {"name": name, **_TYPES.get(kind, {"type": kind or "STRING"})}
+            for name, _, kind in pairs
+        ]
 
 
 def _iso(ms: int | str) -> str:
@@ -97,6 +102,17 @@ def _field_paths(table: Table, database: Database) -> Rows:
         yield from walk(field["name"], field["name"], field)
 
 
+def _views(table: Table, database: Database) -> Rows:
+    if view := table.resource.get("view"):
+        yield view.get("query"), "NO" if view.get("useLegacySql", True) else "YES"
+
+
+def _materialized_views(table: Table, database: Database) -> Rows:
+    if view := table.resource.get("materializedView"):
+        status, last = table.resource.get("materializedViewStatus", {}), view.get("lastRefreshTime")
+        yield last and _iso(last), status.get("refreshWatermark"), status.get("lastRefreshStatus")
+
+
 _SEE = ("tables.get", "tables.list")
 METATABLES = {
     "__TABLES__": Metatable(
@@ -125,6 +141,15 @@ METATABLES = {
         "is_system_defined is_partitioning_column clustering_ordinal_position:INTEGER",
         _SEE,
         _columns,
+    ),
+    "INFORMATION_SCHEMA.VIEWS": Metatable(
+        _OWNER + "view_definition use_standard_sql", _SEE, _views
+    ),
+    "INFORMATION_SCHEMA.MATERIALIZED_VIEWS": Metatable(
+        _OWNER + "last_refresh_time:TIMESTAMP refresh_watermark:TIMESTAMP "
+        "last_refresh_status:ERROR",
+        _SEE,
+        _materialized_views,
     ),
     "INFORMATION_SCHEMA.COLUMN_FIELD_PATHS": Metatable(
         _OWNER + "column_name field_path data_type description", _SEE, _field_paths

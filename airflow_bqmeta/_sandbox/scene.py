@@ -98,6 +98,9 @@ def _table_resource(
     partitions: Partitions | None = None,
     location: str = "US",
     partitioning: Json | None = None,
+    sql: str | None = None,
+    refreshed: datetime | None = None,
+    refresh_error: str | None = None,
 ) -> Json:
     """What a scene can say of `project.dataset.table`.
 
@@ -107,6 +110,8 @@ def _table_resource(
     :param schema: `{"id": "INT64"}`, or fields as the API spells them. By default what it was.
     :param partitions: `{"20260601": rows}`, or dicts of `id`, `rows`, `modified` and `size`.
     :param partitioning: `timePartitioning`. By default by day of ingestion, or what it was.
+    :param sql: Makes it a view. The SQL is stored, and neither run nor checked.
+    :param refreshed, refresh_error: Make that view a materialized one.
     :param location: Of the dataset, if that has to be made.
     """
     resource: Json = {
@@ -130,6 +135,8 @@ def _table_resource(
         }
     if partitioning:
         resource["timePartitioning"] = partitioning
+    if sql is not None:
+        resource |= _view(sql, refreshed, refresh_error)
     if schema is not None:
         resource["schema"] = {"fields": _fields(schema)}
     if isinstance(partitions, Mapping):
@@ -137,6 +144,18 @@ def _table_resource(
     if partitions is not None:
         resource["partitions"] = [_partition(**partition) for partition in partitions]
     return resource
+
+
+def _view(sql: str, refreshed: datetime | None, error: str | None) -> Json:
+    if refreshed is None:
+        return {"type": "VIEW", "view": {"query": sql, "useLegacySql": False}}
+    failure = {"reason": "invalidQuery", "message": error} if error else None
+    status = {"refreshWatermark": refreshed.isoformat(), "lastRefreshStatus": failure}
+    return {
+        "type": "MATERIALIZED_VIEW",
+        "materializedView": {"query": sql, "lastRefreshTime": _ms_text(refreshed)},
+        "materializedViewStatus": status,
+    }
 
 
 def _fields(schema: Schema) -> list[Json]:

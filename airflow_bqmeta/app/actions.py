@@ -14,7 +14,7 @@ from airflow_bqmeta.incidents.state import AlertState, Mute
 from airflow_bqmeta.model.errors import InputError, ServiceError, suggest
 from airflow_bqmeta.model.findings import ACCESS, HISTORY, POLICY, Cause, Finding, keep_all
 from airflow_bqmeta.model.names import TableRef, split_name
-from airflow_bqmeta.model.shards import split_shard
+from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.policy.patterns import Pattern
 
@@ -56,13 +56,12 @@ class Acceptance(NamedTuple):
 
 def accept(session: Session, name: str, reason: str | None, actor: str) -> Acceptance:
     project, dataset, table = split_name(name)
-    table = (split_shard(table) or (table,))[0]
-    refs = {
-        TableRef(p, dataset, table) for p in ([project] if project else session.policy.projects)
-    }
+    projects = [project] if project else session.policy.projects
+    families = {TableRef(p, dataset, family_name(table)) for p in projects}
+    refs = families | {TableRef(p, dataset, table) for p in projects}
     events = EventLog(session)
     state = sound_state(events)
-    scope = [Pattern(str(ref)) for ref in sorted(refs)]
+    scope = [Pattern(str(ref)) for ref in sorted(families)]
 
     def judged(accepted: Mapping[TableRef, Sequence[int]]) -> list[Finding]:
         question = Question(session.policy, scope=scope, accepted=accepted)
@@ -73,7 +72,8 @@ def accept(session: Session, name: str, reason: str | None, actor: str) -> Accep
         return [finding for finding in findings if finding.ref in refs]
 
     before = judged(state.accepted)
-    ref = _the_table(name, before)
+    # A shard stands for its family, unless it is judged on its own too.
+    ref = _the_table(name, [f for f in before if f.ref.table == table] or before)
     after = judged({ref: [*state.accepted.get(ref, ()), to_seconds(state.now)]})
     events.append([state.accept(ref, reason, actor)])
     left = [finding for finding in after if finding.ref == ref and finding.is_problem]

@@ -8,6 +8,7 @@ from airflow_bqmeta.app.jobs.reader import read_jobs
 from airflow_bqmeta.app.live.buffers import BufferReader
 from airflow_bqmeta.app.live.data_times import DataTimeReader
 from airflow_bqmeta.app.live.day_one import DayOne
+from airflow_bqmeta.app.live.definitions import DefinitionReader
 from airflow_bqmeta.app.live.schemas import SchemaReader
 from airflow_bqmeta.app.live.slices import SliceReader
 from airflow_bqmeta.app.live.snapshots import NOTHING_VISIBLE, LiveReader
@@ -16,15 +17,18 @@ from airflow_bqmeta.app.own_history import history_notices
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.checks.check import Check, Trait
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.registry import checks_of, traits_of
 from airflow_bqmeta.checks.tally import Tally
-from airflow_bqmeta.checks.targets import DatasetTargets, targets_of
-from airflow_bqmeta.lineage.causes import name_causes
+from airflow_bqmeta.checks.views.views import Views
+from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.findings import (
+    FRESHNESS,
+    GROWTH,
     HISTORY,
     PRESENCE,
     Finding,
@@ -35,8 +39,9 @@ from airflow_bqmeta.model.findings import (
 )
 from airflow_bqmeta.model.history import DatasetHistory, advance, history_start
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import Snapshot
+from airflow_bqmeta.model.snapshots import VIEW, Snapshot
 from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.report.evidence import WorstTables
 from airflow_bqmeta.store.recent import read_recent
 from airflow_bqmeta.store.rows import changed_rows, needs_full_snapshot
@@ -85,6 +90,7 @@ class LiveRun:
         self._schemas = SchemaReader(session, self._rows if question.records else None)
         self._slices = SliceReader(session, question)
         self._data_times = DataTimeReader(session)
+        self._definitions = DefinitionReader(session, question)
         self._learns = self._needs_history = False
         self._denial: str | None = None  # of the history, where the run can do without it
         self._unrecorded: set[TableRef] = set()
@@ -94,35 +100,31 @@ class LiveRun:
     def evaluations(self) -> Iterator[Evaluation]:
         """A batch at a time, so that memory stays bounded.
 
-        Schemas are read once for all batches. Unless the run records, their findings join each
-        target's list at the end.
+        Schemas and views are judged once for all batches. Their findings join each target's list
+        at the end, but for the schemas of a run that records.
         """
-        session, reader, snapshots = self._session, self._reader, self._reader.read()
-        self._learns = not self._question.partition and self._any_check(
-            snapshots.values(), lambda check: check.learns
-        )
-        self._needs_history = self._any_check(snapshots.values(), lambda c: c.needs_history)
-        question = replace(self._question, jobs=read_jobs(session, self._question, snapshots))
-        self._question, tally = question, Tally(question, self.result)
-        if self._checks and (self._learns or self._needs_history):
-            self._read_accepts()
+        reader, snapshots = self._reader, self._begin()
+        question, tally, views = self._question, Tally(self._question, self.result), None
+        if self._checks and any(s.type == VIEW for d in snapshots.values() for _, s in d.live()):
+            views = Views(question)
         for project, error in reader.project_errors.items():
             tally.could_not_read(TableRef(project), error, self._now)
-
-        total = sum(snapshot.table_count for snapshot in snapshots.values())
-        for batch in batches(self._pairs(snapshots), _state_counts):
-            datasets, evaluation = self._settle(batch)
+        for datasets, evaluation in self._batches(snapshots):
             yield evaluation
             for dataset in datasets:
                 if dataset.snapshot.project not in reader.unlisted:
                     tally.add(dataset, evaluation, self._now)
-            session.progress("Checking tables", sum(s.table_count for s, _ in batch), total)
+                if views:
+                    views.add(dataset, evaluation)
 
         for project in sorted(reader.empty_projects):
             tally.could_not_read(TableRef(project), NOTHING_VISIBLE, self._now)
         self.result.add(schemas := list(self._schemas.settle(self._question)))
         self.result.add(self._slices.findings(self._now))
         self.result.has_judged |= bool(schemas)
+        if views:
+            self._read_behind(views)
+            tally.add_views(views.findings())
         if self._checks:
             tally.add_missing(self._now)
             tally.close(self._now)
@@ -130,10 +132,49 @@ class LiveRun:
             tally.refuse_silence(self._now)
         if question.is_gate and not question.is_first_glance:
             self._say_what_was_not_seen()
-        fit_recoveries(session.bigquery, self.result.findings)
-        if question.jobs:
-            name_causes(self.result.findings, question.jobs)
+        fit_recoveries(self._session.bigquery, self.result.findings)
+        add_lineage(self.result.findings, views.inputs() if views else {}, question)
         self._record()
+
+    def _begin(self) -> dict[TableRef, Snapshot]:
+        snapshots = self._reader.read()
+        self._learns = not self._question.partition and self._any_check(
+            snapshots.values(), lambda check: check.learns
+        )
+        self._needs_history = self._any_check(snapshots.values(), lambda c: c.needs_history)
+        jobs = read_jobs(self._session, self._question, snapshots)
+        self._question = replace(self._question, jobs=jobs)
+        if self._checks and (self._learns or self._needs_history):
+            self._read_accepts()
+        return snapshots
+
+    def _batches(
+        self, snapshots: dict[TableRef, Snapshot]
+    ) -> Iterator[tuple[list[DatasetTargets], Evaluation]]:
+        total = sum(snapshot.table_count for snapshot in snapshots.values())
+        for batch in batches(self._pairs(snapshots), _state_counts):
+            yield self._settle(batch)
+            self._session.progress("Checking tables", sum(s.table_count for s, _ in batch), total)
+
+    def _read_behind(self, views: Views) -> None:
+        """Tables behind a view that this run has not judged get a run of their own."""
+        outer = self._question
+        while wanted := views.doubts():
+            session = self._session.widened(ref.project for ref in wanted)
+            question = Question(
+                session.policy,
+                [check for check in (FRESHNESS, GROWTH) if outer.asks(check)],
+                [Pattern(str(ref)) for ref in sorted(wanted)],
+                accepted=outer.accepted,
+                beside_freshness=outer.beside_freshness,
+                is_first_glance=outer.is_first_glance,
+                is_behind_view=True,
+            )
+            run = LiveRun(session, question)
+            for datasets, evaluation in run._batches(run._begin()):
+                for dataset in datasets:
+                    views.known.add(dataset, evaluation, is_whole=False)
+            views.known.asked |= wanted
 
     def _settle(self, batch: Sequence[Pair]) -> tuple[list[DatasetTargets], Evaluation]:
         """Evaluate, fetch the reads that it asks for, and evaluate again where they tell more."""
@@ -147,6 +188,8 @@ class LiveRun:
             self._day_one.add_histories(batch)
         if self._question.partition or not self._history_error:
             self._slices.add_readings(batch)
+        if self._checks or self._question.records or self._question.is_behind_view:
+            self._definitions.add_records(batch)
 
         datasets, evaluation = self._evaluate(batch)
         failures = (f for own in evaluation.findings.values() for f in own if f.is_problem)

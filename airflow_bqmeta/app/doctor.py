@@ -1,6 +1,6 @@
 """Tries each thing that a run needs, and writes nothing to BigQuery."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from airflow_bqmeta.app.checking import LiveRun
@@ -16,7 +16,8 @@ from airflow_bqmeta.model.findings import PRESENCE, Finding, RunResult, Status, 
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import TABLE
 from airflow_bqmeta.model.time import from_seconds
-from airflow_bqmeta.model.wording import count, moment
+from airflow_bqmeta.model.wording import by_tool, count, listed, moment
+from airflow_bqmeta.report.dbt_notes import notes_on, summary_of
 from airflow_bqmeta.store.permissions import can_append, can_create
 from airflow_bqmeta.trocco.api import Trocco
 
@@ -77,10 +78,15 @@ class _Doctor:
     def _read_tables(self) -> None:
         """A real read shows what is denied, and which rules match nothing."""
         run = LiveRun(self._session, Question(self._policy, [PRESENCE], accepted={}))
+        types: dict[TableRef, str] = {}
+        unparsed = []
         for target in (target for each in run.evaluations() for target in each.findings):
+            if target.live:
+                types[target.ref] = target.live.type
+            if target.is_view and target.history and (record := target.history.view):
+                unparsed += [f"{target.ref} {record.problem}"] if record.problem else []
             if target.live and target.live.type == TABLE:
-                table = target.ref._replace(table=target.live.table_id)
-                self._samples.setdefault(table.project, table)
+                self._samples.setdefault(target.ref.project, target.live_ref)
             self._last_read = max(self._last_read, *target.snapshot_times[-2:-1].tolist(), 0)
         found = run.result
         self._result.tables = found.tables
@@ -89,7 +95,24 @@ class _Doctor:
         places = ", ".join(f"{n} in {place}" for place, n in self._session.locations.most_common())
         if found.datasets:
             seen = f"{count(found.tables, 'table')} in {count(found.datasets, 'dataset')}"
-            self._try(TableRef(self._policy.projects[0]), "locations", lambda: f"{seen}: {places}")
+            self._say("locations", f"{seen}: {places}")
+        if found.working:
+            self._say("skipped", f"tools make these for their own use: {by_tool(found.working)}")
+        if unparsed:
+            message = f"the tables behind {count(len(unparsed), 'view')} are not all known"
+            self._say("views", f"{message}: {listed(unparsed, most=1)}", is_note=True)
+        self._dbt(types)
+
+    def _dbt(self, types: Mapping[TableRef, str]) -> None:
+        for manifest in self._policy.manifests:
+            self._say("dbt", summary_of(manifest))
+            for note in notes_on(manifest, self._policy, types):
+                self._say("dbt", note, is_note=True)
+
+    def _say(self, name: str, message: str, *, is_note: bool = False) -> None:
+        status, severity = (Status.UNKNOWN, "warn") if is_note else (Status.OK, "error")
+        project = TableRef(self._policy.projects[0])
+        self._result.add([Finding(project, name, status, severity, self._session.now, message)])
 
     def _try_project(self, table: TableRef, *, can_query: bool) -> None:
         bigquery, project, policy = self._session.bigquery, TableRef(table.project), self._policy

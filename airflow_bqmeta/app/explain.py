@@ -10,7 +10,7 @@ from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.errors import InputError, ServiceError, suggest
 from airflow_bqmeta.model.findings import ACCESS, HISTORY
 from airflow_bqmeta.model.names import TableRef, split_name
-from airflow_bqmeta.model.shards import monitored_name
+from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.report.stories import Story, tell
 
@@ -22,7 +22,7 @@ def explain_table(session: Session, name: str, file: CsvFile | None = None) -> S
     if project and project not in policy.projects:
         raise InputError(f"{name!r} is not in the policy's projects: {', '.join(policy.projects)}.")
     places = [TableRef(p, dataset, table) for p in ([project] if project else policy.projects)]
-    if all(policy.excludes(ref._replace(table=monitored_name(table))) for ref in places):
+    if all(policy.excludes(ref._replace(table=family_name(table))) for ref in places):
         raise InputError(f"{name!r} is not watched: the policy excludes it.")
 
     # The whole dataset, whose other names can show a slip in this one.
@@ -57,7 +57,7 @@ def _find(
         targets = {target.ref: target for target, own in findings.items() if target.live or own}
         names += [ref.table for ref in targets]
         for ref in places:
-            family = ref._replace(table=monitored_name(ref.table))
+            family = ref._replace(table=family_name(ref.table))
             if target := targets.get(ref) or targets.get(family):
                 stories += tell({target: findings[target]}, question)
     return stories, names

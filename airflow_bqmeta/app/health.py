@@ -7,11 +7,12 @@ from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.storage import add_to_totals
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import state_counts
 from airflow_bqmeta.checks.tally import Tally
-from airflow_bqmeta.checks.targets import DatasetTargets
+from airflow_bqmeta.checks.views.views import Views
 from airflow_bqmeta.cost.storage import StorageTotals
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.batches import batches
@@ -39,6 +40,7 @@ class _Review:
         self._latest = latest_snapshots(session, self._question, file)
         self._result = RunResult(session.now, lambda f: (f.ref, f.check) in self._alerts.remembered)
         self._tally = Tally(self._question, self._result)
+        self._views = Views(self._question)
         self._totals = StorageTotals(self._latest.ends, policy.calendar, policy.prices)
         self._last_seen: dict[TableRef, tuple[datetime, timedelta]] = {}  # with the allowed age
         self._gone: set[TableRef] = set()
@@ -50,6 +52,7 @@ class _Review:
         if self._last_seen:
             page.last_snapshot, page.allowed_age = max(self._last_seen.values())
             self._add_left_behind(page.last_snapshot)
+            self._tally.add_views(self._views.findings())
             self._tally.add_missing(page.last_snapshot)
             self._tally.close(page.last_snapshot)
         page.problems = with_incidents(self._result.findings, self._alerts, calendar)
@@ -68,6 +71,7 @@ class _Review:
         for dataset in batch:
             snapshot, times = dataset.snapshot, dataset.history.snapshot_times
             self._tally.add(dataset, evaluation, self._latest.ends)
+            self._views.add(dataset, evaluation)
             refs = (snapshot.ref._replace(table=name) for name, _ in snapshot.live())
             self._page.excluded += sum(map(question.policy.excludes, refs))
             if len(times):

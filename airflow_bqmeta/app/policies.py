@@ -1,5 +1,6 @@
 """Loads a policy from wherever the user keeps it."""
 
+import os
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,8 @@ from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import Connection
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.policy.document import read_policy, with_history
+from airflow_bqmeta.policy.dbt.model import Manifest
+from airflow_bqmeta.policy.document import amended, read_policy, with_history
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.policy.yaml_file import MAX_BYTES, parse_policy
 from airflow_bqmeta.store.snapshots import SNAPSHOTS
@@ -20,13 +22,41 @@ Config = str | PathLike[str] | Mapping[str, Any]
 def load_policy(config: Config, timezone: str | None = None) -> Policy:
     """`timezone` is for a tblmonit TOML file, which has none of its own."""
     if isinstance(config, Mapping):
-        return read_policy(config)
+        return with_manifests(read_policy(config), Path())
     path = Path(config)
     if path.suffix.lower() == ".toml":
-        from airflow_bqmeta.policy.tblmonit import convert, parse
+        from airflow_bqmeta.app.tblmonit.files import load_table_list
+        from airflow_bqmeta.policy.tblmonit.convert import policy_of
 
-        return convert.policy_from_toml(read_small_file(path, parse.MAX_BYTES), str(path), timezone)
-    return parse_policy(read_small_file(path), str(path))
+        return policy_of(load_table_list(path), timezone)
+    return with_manifests(parse_policy(read_small_file(path), str(path)), path.parent)
+
+
+def with_manifests(policy: Policy, folder: Path) -> Policy:
+    """Reads the files that `dbt` names, unless that has been done."""
+    if policy.manifests or not policy.dbt:
+        return policy
+    return amended(policy, [load_manifest(folder / path) for path in policy.dbt])
+
+
+def load_manifest(path: Path) -> Manifest:
+    from airflow_bqmeta.policy.dbt.parse import parse_manifest, refuse_oversized
+
+    try:
+        refuse_oversized(path.stat().st_size, str(path))
+        return parse_manifest(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Run `dbt parse` with your production target to write the "
+            "manifest, or correct `dbt` in the policy, which is relative to the policy's file."
+        ) from None
+
+
+def find_manifest(folder: Path) -> str | None:
+    """Of a dbt project in `folder` or the working directory, or just below, as `folder` sees it."""
+    globs = [f"{'*/' * depth}target/manifest.json" for depth in range(3)]
+    found = (path for glob in globs for top in (folder, Path()) for path in sorted(top.glob(glob)))
+    return next((Path(os.path.relpath(path, folder)).as_posix() for path in found), None)
 
 
 def with_history_found(policy: Policy, connect: Callable[[str], Connection]) -> Policy:
@@ -45,11 +75,11 @@ def with_history_found(policy: Policy, connect: Callable[[str], Connection]) -> 
     return policy
 
 
-def read_small_file(path: Path, limit: int = MAX_BYTES) -> bytes:
+def read_small_file(path: Path) -> bytes:
     """One byte more than the limit at most, so that the parser can refuse a huge file unread."""
     try:
         with path.open("rb") as file:
-            return file.read(limit + 1)
+            return file.read(MAX_BYTES + 1)
     except FileNotFoundError:
         raise InputError(
             f"{path}: there is no such file. `bqmeta init --project ID` writes a policy."

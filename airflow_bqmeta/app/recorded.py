@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import moments
-from airflow_bqmeta.checks.targets import DatasetTargets, targets_of
 from airflow_bqmeta.files.csv_history import CsvOptions, read_csv
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.history import history_start, last_snapshot

@@ -1,13 +1,17 @@
 """What one run works with."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from copy import copy
 from datetime import UTC, datetime
 from functools import cached_property
 
 from airflow_bqmeta.bigquery.catalog import list_datasets
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import Connection, default_connection
+from airflow_bqmeta.policy.document import with_history
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.store.snapshots import SnapshotsTable
 
@@ -45,6 +49,15 @@ class Session:
     @cached_property
     def snapshots_table(self) -> SnapshotsTable:
         return SnapshotsTable(self.bigquery, self.policy.history, self.policy.calendar.zone)
+
+    def widened(self, projects: Iterable[str]) -> Session:
+        """The same run, which may also read these projects."""
+        added = sorted(set(projects).difference(self.policy.projects))
+        wider = copy(self)
+        if added:
+            policy = self.policy
+            wider.policy = with_history(policy, policy.history, projects=[*policy.projects, *added])
+        return wider
 
     def history_location(self) -> str:
         """Where our dataset is to be made: as the policy says, or where most datasets are."""

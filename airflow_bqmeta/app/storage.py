@@ -5,14 +5,15 @@ from typing import Any
 
 from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
 from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.growth.describe import describe_growth
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import state_counts
-from airflow_bqmeta.checks.targets import DatasetTargets
 from airflow_bqmeta.cost.storage import StorageTotals
 from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.shards import family_name
 
 
 def estimate_storage(session: Session, file: CsvFile | None = None) -> dict[str, Any]:
@@ -37,4 +38,5 @@ def add_to_totals(
     for dataset in datasets:
         replaced = {t.ref.table for t in dataset.targets if patterns.get(t.ref) == "replaced"}
         watched = {t.ref.table for t in dataset.targets if t.is_watched}
-        totals.add(dataset.history, replaced, dataset.history.tables.keys() - watched)
+        excluded = {n for n in dataset.history.tables if watched.isdisjoint({n, family_name(n)})}
+        totals.add(dataset.history, replaced, excluded)

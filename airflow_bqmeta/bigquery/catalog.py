@@ -4,13 +4,13 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from datetime import date
 
 from airflow_bqmeta.bigquery.client import BigQuery, sql_name
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.tables import read_by_api, unreadable
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import RECENT_SHARDS, SHARD_SUFFIX, monitored_name
+from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.shards import RECENT_SHARDS, SHARD_SUFFIX, stored_name
 from airflow_bqmeta.model.snapshots import LEGACY_TYPES, Snapshot, TableState, fold
 from airflow_bqmeta.model.time import from_millis
 
@@ -45,7 +45,7 @@ def probe_dataset(bigquery: BigQuery, ref: TableRef) -> Snapshot:
 
 
 class Catalog:
-    def __init__(self, bigquery: BigQuery, *, use_api: bool, shard_days: Collection[date]) -> None:
+    def __init__(self, bigquery: BigQuery, *, use_api: bool, shard_days: Collection[int]) -> None:
         self._bigquery, self._shard_days = bigquery, shard_days
         self._use_api = use_api
 
@@ -107,7 +107,7 @@ class Catalog:
         return [snapshot for part in parts for snapshot in self._query_around_faults(part, depth)]
 
     def _query(self, chunk: Sequence[Snapshot], depth: int) -> list[Snapshot]:
-        days = sorted(f"{day:%Y%m%d}" for day in self._shard_days)
+        days = sorted(map(Period.DAY.id, self._shard_days))
         sql = tables_sql([dataset.ref for dataset in chunk])
         states: list[list[TableState]] = [[] for _ in chunk]
         totals: list[dict[str, list[int]]] = [{} for _ in chunk]
@@ -118,7 +118,7 @@ class Catalog:
             state = TableState(table_id, *times, int(rows or 0), int(size or 0), kind)
             states[int(source)].append(state)
             if family:
-                totals[int(source)][monitored_name(table_id)] = [*map(int, family.split(","))]
+                totals[int(source)][stored_name(table_id)] = [*map(int, family.split(","))]
         snapshots = []
         for dataset, found, sums in zip(chunk, states, totals, strict=True):
             snapshot = fold(dataset.project, dataset.dataset, found)

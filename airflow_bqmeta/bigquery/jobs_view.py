@@ -58,8 +58,9 @@ FROM hours
 GROUP BY written, origin
 """
 
-# Each table's latest finished load, those still running, and the parts of a load that was staged
-# in a temporary table. `place` counts the jobs that a listing would pass on its way there.
+# Each table's latest finished load, those still running, the parts of a load that was staged in a
+# temporary table, and each partition whose last load failed. `place` counts the jobs that a listing
+# would pass on its way there.
 _LATEST = """
 WITH numbered AS (
   SELECT job_id, parent_job_id, job_type, statement_type, state, user_email, labels,
@@ -70,7 +71,11 @@ WITH numbered AS (
 ), ranked AS (
   SELECT *, ROW_NUMBER() OVER (
       PARTITION BY destination_table.project_id, destination_table.dataset_id, {target}, state
-      ORDER BY end_time DESC, creation_time DESC) AS recency
+      ORDER BY end_time DESC, creation_time DESC) AS recency,
+    ROW_NUMBER() OVER (
+      PARTITION BY destination_table.project_id, destination_table.dataset_id,
+        destination_table.table_id, state
+      ORDER BY end_time DESC, creation_time DESC) AS partition_recency
   FROM numbered
   WHERE (destination_table.dataset_id IN UNNEST(@datasets) OR job_type = 'LOAD')
     AND {writes_a_table}
@@ -83,7 +88,9 @@ SELECT job_id, parent_job_id, place, job_type, statement_type, user_email, {dag}
   dml_statistics.inserted_row_count + dml_statistics.updated_row_count
 FROM ranked
 WHERE recency = 1 OR state != 'DONE' OR (job_type = 'LOAD' AND recency <= 100
-  AND REGEXP_CONTAINS(destination_table.table_id, r'(?i)te?mp'))
+  AND REGEXP_CONTAINS(destination_table.table_id, r'(?i)te?mp|^t_'))
+  OR (partition_recency = 1 AND IF(STRPOS(destination_table.table_id, '$') > 0,
+    error_result.reason IS NOT NULL, STRPOS(destination_table.table_id, '__dbt_tmp') = 0))
 """
 
 

@@ -43,7 +43,7 @@ def _fast_route(bigquery: BigQuery, table: TableRef) -> str:
 
 
 def _columns(bigquery: BigQuery, table: TableRef) -> str:
-    list(query_columns(bigquery, table.project, _location(bigquery, table), [table]))
+    list(query_columns(bigquery, _location(bigquery, table), [table]))
     return "can read a region's schemas in one request"
 
 

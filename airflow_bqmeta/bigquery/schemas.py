@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.errors import BigQueryError
@@ -14,27 +15,32 @@ log = logging.getLogger(__name__)
 
 NAMES_PER_QUERY = 20_000  # keeps a request well under BigQuery's 10 MB
 
-
-def columns_sql(project: str, location: str) -> str:
-    region = re.sub("[^a-z0-9-]", "", location.lower())
-    return f"""\
+_COLUMNS = """\
 SELECT table_schema, table_name, STRING_AGG(
   CONCAT('`', column_name, '` ', data_type, IF(is_nullable = 'NO', ' NOT NULL', '')),
   ', ' ORDER BY ordinal_position) AS column_list
-FROM `{parse_project(project)}`.`region-{region}`.INFORMATION_SCHEMA.COLUMNS
+FROM {region}.INFORMATION_SCHEMA.COLUMNS
 WHERE ordinal_position IS NOT NULL AND CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)
 GROUP BY table_schema, table_name"""
 
 
-def query_columns(
-    bigquery: BigQuery, project: str, location: str, tables: Sequence[TableRef]
-) -> Iterator[tuple[TableRef, Columns]]:
-    """One query for a whole region, which needs metadata permissions on the whole project."""
+def query_region(
+    bigquery: BigQuery, template: str, location: str, tables: Sequence[TableRef]
+) -> Iterator[tuple[TableRef, list[Any]]]:
+    """One query for tables of one project, which needs metadata permissions on all of it."""
+    project, region = tables[0].project, re.sub("[^a-z0-9-]", "", location.lower())
+    sql = template.format(region=f"`{parse_project(project)}`.`region-{region}`")
     for start in range(0, len(tables), NAMES_PER_QUERY):
         names = [f"{ref.dataset}.{ref.table}" for ref in tables[start : start + NAMES_PER_QUERY]]
-        rows = bigquery.query(columns_sql(project, location), location, tables=names)
-        for dataset, table, column_list in rows:
-            yield TableRef(project, dataset, table), columns_of_ddl(column_list)
+        for dataset, table, *cells in bigquery.query(sql, location, tables=names):
+            yield TableRef(project, dataset, table), cells
+
+
+def query_columns(
+    bigquery: BigQuery, location: str, tables: Sequence[TableRef]
+) -> Iterator[tuple[TableRef, Columns]]:
+    rows = query_region(bigquery, _COLUMNS, location, tables)
+    return ((ref, columns_of_ddl(column_list)) for ref, (column_list,) in rows)
 
 
 def get_columns(bigquery: BigQuery, tables: Sequence[TableRef]) -> list[tuple[TableRef, Columns]]:

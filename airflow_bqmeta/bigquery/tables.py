@@ -2,22 +2,24 @@
 
 import logging
 from collections.abc import Callable, Collection, Sequence
-from datetime import date
+from datetime import datetime
 
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import Json
 from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.bigquery.jobs import error_text
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import columns_of_fields
-from airflow_bqmeta.model.shards import monitored_name
+from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.model.slices import INGESTION_TIME, Partitioning
-from airflow_bqmeta.model.snapshots import TABLE, Snapshot, TableState, fold
-from airflow_bqmeta.model.time import from_millis
+from airflow_bqmeta.model.snapshots import TABLE, VIEW, Snapshot, TableState, fold
+from airflow_bqmeta.model.time import from_millis, to_seconds
+from airflow_bqmeta.model.views import Definition, Refresh
 
 log = logging.getLogger(__name__)
 
-_TYPES = {"SNAPSHOT": TABLE, "MATERIALIZED_VIEW": "VIEW"}  # as `__TABLES__` would call them
+_TYPES = {"SNAPSHOT": TABLE, "MATERIALIZED_VIEW": VIEW}  # as `__TABLES__` would call them
 
 
 def unreadable(dataset: Snapshot, error: BigQueryError, usual_permission: str) -> Snapshot:
@@ -54,7 +56,7 @@ def read_by_api(
     bigquery: BigQuery,
     datasets: Sequence[Snapshot],
     depth: int,
-    shard_days: Collection[date],
+    shard_days: Collection[int],
     wants: Callable[[TableRef], bool],
 ) -> list[Snapshot]:
     snapshots = bigquery.map(lambda dataset: list_tables(bigquery, dataset), datasets)
@@ -67,9 +69,9 @@ def read_by_api(
             states += family.shards.values()
         for state in states:
             ref = snapshot.ref._replace(table=state.table_id)
-            if not wants(ref._replace(table=monitored_name(ref.table))) and not wants(ref):
+            if not wants(ref._replace(table=stored_name(ref.table))) and not wants(ref):
                 snapshot.remove(state.table_id)
-            elif state.type == TABLE:
+            elif state.type in (TABLE, VIEW):
                 refs.append(ref)
     return _with_details(bigquery, snapshots, refs)
 
@@ -151,7 +153,28 @@ def _state(resource: Json) -> TableState:
         from_millis(oldest) if oldest else None,
         location=resource.get("location"),
         partitioning=_partitioning(resource),
+        definition=_definition(resource),
     )
+
+
+def _definition(resource: Json) -> Definition | None:
+    """A listing has none."""
+    own, status = resource.get("materializedView", {}), resource.get("materializedViewStatus", {})
+    if "query" not in own:
+        sql = resource.get("view", {}).get("query")
+        return None if sql is None else Definition(sql)
+    at = int(own.get("lastRefreshTime", 0)) // 1000
+    if watermark := status.get("refreshWatermark"):
+        at = to_seconds(datetime.fromisoformat(watermark))
+    failure = status.get("lastRefreshStatus", {})
+    error = refresh_error(failure.get("reason"), failure.get("message"))
+    return Definition(own["query"], Refresh(at or None, error))
+
+
+def refresh_error(reason: str | None, message: str | None) -> str | None:
+    if not (reason or message):
+        return None
+    return error_text({"reason": reason, "message": message or ""})
 
 
 def _partitioning(resource: Json) -> Partitioning | None:

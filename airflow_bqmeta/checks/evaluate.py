@@ -11,13 +11,20 @@ from typing import NamedTuple
 
 from airflow_bqmeta.checks.check import Batch, Check, Read, left_in_doubt
 from airflow_bqmeta.checks.gates import hold_to_gate, severity_of
+from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.recovery import with_recovery
 from airflow_bqmeta.checks.registry import checks_of, select_checks
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.checks.view_limits import checks_through
 from airflow_bqmeta.model.findings import PRESENCE, Finding, Status
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import TABLE
+from airflow_bqmeta.model.snapshots import TABLE, VIEW
+
+_ADVICE = {
+    VIEW: "its definition is not known here, so name the tables behind it",
+    "EXTERNAL": "to watch a Google Sheet or files, load them into a table and name that",
+}
 
 
 class Doubt(NamedTuple):
@@ -47,6 +54,9 @@ def evaluate(targets: Sequence[Target], question: Question) -> Evaluation:
     for target, findings in evaluation.findings.items() if question.is_gate else ():
         if read := hold_to_gate(target, findings, checks, question):
             evaluation.doubts.append(Doubt(read, target, PRESENCE))
+    for target in evaluation.findings if question.is_behind_view else ():
+        reads = _read_for_view(target, question) if target.shows_data else ()
+        evaluation.doubts.extend(Doubt(read, target, PRESENCE) for read in reads)
     return evaluation
 
 
@@ -79,19 +89,37 @@ def _judge(
             continue
         if check.sees_every_target or target.shows_data or (check.sees_views and target.live):
             judged.append(target)
+        elif check.name in checks_through(target, question):
+            continue  # it is judged at the end of the run
         elif target.live and check.reports_skips and is_asked:
-            yield target, _not_judged(check, target, findings)
+            yield target, _not_judged(check, target, findings, question)
     if is_asked and judged:
         yield from zip(judged, check.judge(judged, batch), strict=True)
     else:
         yield from ((target, None) for target in judged)
 
 
-def _not_judged(check: Check, target: Target, earlier: list[Finding]) -> Finding:
-    """A view that someone named in full is `unknown`, once."""
+def _not_judged(
+    check: Check, target: Target, earlier: list[Finding], question: Question
+) -> Finding:
+    """A table that someone named in full, and that nothing speaks for, is `unknown`, once."""
     assert target.live and target.skip_reason
     is_said = any(finding.status is Status.UNKNOWN for finding in earlier)
-    if target.named and target.live.type != TABLE and not is_said:
-        message = f"{target.skip_reason}; name the tables behind it instead"
+    if target.is_view and target.history and target.history.view:
+        message = "is a view; only a gate, `by`, `max_age` or `warn_after` looks through it"
+        return target.finding(check.name, Status.SKIPPED, message)
+    by_dbt = [r.is_from_dbt for r, p in question.policy.matches(target.ref) if r.full_name(p)]
+    is_only_declared = by_dbt and all(by_dbt) and not question.names(target.ref)  # `doctor` says so
+    if target.named and not is_only_declared and target.live.type != TABLE and not is_said:
+        message = f"{target.skip_reason}; {_ADVICE.get(target.live.type, 'name a table instead')}"
         return target.finding(check.name, Status.UNKNOWN, message)
     return target.finding(check.name, Status.SKIPPED, target.skip_reason)
+
+
+def _read_for_view(target: Target, question: Question) -> Iterator[Read]:
+    """Another run will hold this table to a view's limit, so nothing about it may be in doubt."""
+    assert target.live
+    if not (question.is_first_glance or last_write(target).is_sure):
+        yield Read.LAST_WRITE
+    if not target.live.confirmed:
+        yield Read.TABLE

@@ -8,7 +8,7 @@ from airflow_bqmeta.policy.settings import Settings
 
 
 def _needs_history(settings: Settings, question: Question) -> bool:
-    return not (question.wait or settings.freshness.is_explicit or "shard" in question.limits)
+    return not (question.wait or settings.freshness.has_limit or "shard" in question.limits)
 
 
 CHECK = Check(

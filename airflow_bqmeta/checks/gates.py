@@ -11,10 +11,10 @@ from airflow_bqmeta.checks.period_gate import judge_period
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.recovery import with_recovery
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, PRESENCE, Finding, Status
+from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, PRESENCE, VIEW_CHECK, Finding, Status
 
 # Keys that only tune a check. Any other that a task gives is a demand of its own.
-_TUNING = {"sensitivity", "days", "require_change", "direction"}
+_TUNING = {"sensitivity", "days", "require_change", "direction", "warn_after"}
 _REMEDIES = {FRESHNESS: "`max_age` or `by`", GROWTH: "`min_rows` or `since`"}
 
 
@@ -63,7 +63,7 @@ def hold_to_gate(
     if late or short:
         return None if target.live.confirmed or target.live.error else Read.TABLE
     if not (target.is_recorded or question.is_first_glance):
-        _judge_without_history(target, findings, question)
+        judge_without_history(target, findings, question)
     return Read.LAST_WRITE if _rests_on_modified_time(target, findings, question) else None
 
 
@@ -96,12 +96,12 @@ def _add(findings: list[Finding], failure: Finding) -> None:
     findings.append(replace(failure, baseline=own and own.baseline))
 
 
-def _judge_without_history(target: Target, findings: list[Finding], question: Question) -> None:
+def judge_without_history(target: Target, findings: list[Finding], question: Question) -> None:
     """Only a history that has begun is `learning`."""
     # Rows say nothing of freshness, and no limit says anything of a schema.
     is_limited = question.since or (question.min_rows and question.asks(GROWTH))
     has_limit = (is_limited and any(map(question.asks, _REMEDIES))) or any(
-        finding.status in (Status.OK, Status.FAIL) and finding.check != PRESENCE
+        finding.status in (Status.OK, Status.FAIL) and finding.check not in (PRESENCE, VIEW_CHECK)
         for finding in findings
     )
     for finding in (finding for finding in findings if finding.status is Status.LEARNING):
@@ -109,7 +109,7 @@ def _judge_without_history(target: Target, findings: list[Finding], question: Qu
             finding.message = "has no history, so only the limits that were given are checked"
             continue
         remedy = _REMEDIES.get(finding.check)
-        if finding.check == FRESHNESS and target.settings.freshness.is_explicit:
+        if finding.check == FRESHNESS and target.settings.freshness.has_limit:
             remedy = "`require_change=False`"
         finding.status, finding.expected = Status.UNKNOWN, None
         finding.severity = question.severity or "error"
@@ -122,7 +122,7 @@ def _judge_without_history(target: Target, findings: list[Finding], question: Qu
 def _rests_on_modified_time(target: Target, findings: list[Finding], question: Question) -> bool:
     """Whether it would pass on a time that an edit of its labels may have set."""
     assert target.live
-    has_limit = question.asks(FRESHNESS) and target.settings.freshness.is_explicit
+    has_limit = question.asks(FRESHNESS) and target.settings.freshness.has_limit
     counts_rows = question.wait and question.wait.min_rows
     if (
         question.is_first_glance

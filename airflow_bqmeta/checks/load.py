@@ -10,10 +10,11 @@ from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target, missing_target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Cause, Finding, Status
-from airflow_bqmeta.model.jobs import LOAD, LOAD_WINDOW, Job, JobKind, real_table
-from airflow_bqmeta.model.loads import standing_loads
+from airflow_bqmeta.model.jobs import LOAD, LOAD_WINDOW, Job, JobKind
+from airflow_bqmeta.model.loads import PARTITION_STANDS, failed_partitions, standing_loads
 from airflow_bqmeta.model.snapshots import TABLE, TableState
 from airflow_bqmeta.model.wording import count, duration, moment
+from airflow_bqmeta.model.working_tables import real_table
 from airflow_bqmeta.policy.settings import LoadSettings
 
 FIRST_LOAD_REPORTED = timedelta(days=3)  # when it failed, and a pattern takes its table in
@@ -39,8 +40,10 @@ def judge_load(target: Target, question: Question) -> Finding | None:
         return target.finding(
             LOAD, Status.SKIPPED, f"is a temporary table, whose loads count as {real.table}'s"
         )
-    loads = log.loads.get(ref, [])
+    loads = log.loads.get(ref) or log.loads.get(target.live_ref, [])
+    unmended = failed_partitions(loads)
     jobs = [_counted(job, target.live) for job in standing_loads(loads)]
+    jobs += [job for job in unmended if target.now - job.last_active < PARTITION_STANDS]
     jobs += [job for job in loads if not job.ended]
     findings = [_judge_job(job, target, question.calendar) for job in jobs]
     if failed := next((f for f in findings if f.status is Status.FAIL), None):
@@ -52,7 +55,11 @@ def judge_load(target: Target, question: Question) -> Finding | None:
         return target.finding(LOAD, Status.UNKNOWN, log.unseen.get(ref, never))
     # While a load runs, the one before it speaks for the table.
     speaking = [f for f, job in zip(findings, jobs, strict=True) if job.ended] or findings
-    return next((f for f in speaking if f.status is Status.UNKNOWN), speaking[0])
+    found = next((f for f in speaking if f.status is Status.UNKNOWN), speaking[0])
+    if unmended and found.status is Status.OK:
+        found.message += f"; partition {unmended[-1].partition} failed, and was not loaded again"
+        found.cause = Cause.NOT_REPAIRED
+    return found
 
 
 def _judge_run(question: Question, now: datetime) -> Iterator[Finding]:
@@ -117,7 +124,8 @@ def _counted(job: Job, live: TableState | None) -> Job:
 def _name(job: Job) -> str:
     if job.kind is JobKind.TRANSFER:
         return f"TROCCO transfer {job.transfer}"
-    return "the load" if job.kind is JobKind.LOAD else f"the {job.kind}"
+    where = f" to partition {job.partition}" if job.partition and job.error else ""
+    return f"the {job.kind}{where}"
 
 
 def _outcome(job: Job, took: timedelta, when: str) -> str:

@@ -1,12 +1,12 @@
 """Presence: a table that had settled in is gone, or one that was named is not there."""
 
-from airflow_bqmeta.checks.check import Check, one_by_one
+from airflow_bqmeta.checks.check import Batch, Check
 from airflow_bqmeta.checks.expiry import is_in_use
 from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.renames import new_name
 from airflow_bqmeta.checks.targets import Target, last_accepted
 from airflow_bqmeta.model.findings import PRESENCE, Cause, Finding, Status
 from airflow_bqmeta.model.jobs import looks_temporary
-from airflow_bqmeta.model.shards import is_family
 from airflow_bqmeta.model.states import CREATED, ROWS, SHARD
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, moment
@@ -15,8 +15,8 @@ SETTLED_SECONDS = 3 * DAY  # a shorter stay is a temporary table's
 REPORTED_SECONDS = 7 * DAY
 
 
-def judge_presence(target: Target, question: Question) -> Finding | None:
-    history = target.history
+def judge_presence(target: Target, batch: Batch) -> Finding | None:
+    history, question = target.history, batch.question
     if target.live:
         there = {"exists": True}
         is_asked = question.asks(PRESENCE)  # a gate's summary counts its own check's findings
@@ -43,6 +43,8 @@ def judge_presence(target: Target, question: Question) -> Finding | None:
         message += (
             f", and expired {moment(from_seconds(history.expires), target.now, question.calendar)}"
         )
+    if renamed := new_name(target, batch):
+        message += f"; it may have been renamed to {renamed}"
     if question.is_gate and not target.named:
         message += "; if it was dropped on purpose, run `bqmeta accept`"
     return target.finding(
@@ -68,13 +70,15 @@ def _is_missed(target: Target, last_seen: int, question: Question) -> bool:
     history, states = target.history, target.states
     assert history and history.gone_at
     there_since = min(history.present_since, int(states[-1, CREATED]))
-    if is_family(target.ref.table):
-        shard_count = int(history.totals[-1, SHARD]) if history.totals is not None else 1
+    if target.is_spared:
+        return False
+    if history.totals is not None:
+        shard_count = int(history.totals[-1, SHARD])
         if target.skip_reason or (shard_count == 1 and states[0, SHARD] == states[-1, SHARD]):
             return False
         there_since = min(there_since, int(states[-shard_count:, CREATED].min()))
     expired = history.expires if history.expires and history.expires <= history.gone_at else None
-    if expired and (is_family(target.ref.table) or not is_in_use(target, expired)):
+    if expired and (history.totals is not None or not is_in_use(target, expired)):
         return False  # it was meant to expire
     # A DAG may need a table from its first day, so a gate lets only a temporary one go.
     is_needed = question.is_gate and not looks_temporary(target.ref)
@@ -84,7 +88,7 @@ def _is_missed(target: Target, last_seen: int, question: Question) -> bool:
 
 CHECK = Check(
     PRESENCE,
-    one_by_one(judge_presence),
+    lambda targets, batch: (judge_presence(target, batch) for target in targets),
     sees_every_target=True,
     needs_expirations=True,
     can_accept=lambda finding: "last_seen" in (finding.observed or {}),

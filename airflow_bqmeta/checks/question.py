@@ -1,6 +1,6 @@
 """What a run is asked: which checks, of which tables, and what a gate demands besides."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cache, cached_property
@@ -10,7 +10,8 @@ from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import PRESENCE
 from airflow_bqmeta.model.jobs import JobLog
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import split_shard
+from airflow_bqmeta.model.shards import shard_of
+from airflow_bqmeta.model.working_tables import WorkingTable, working_table
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.period_asked import PeriodAsked
 from airflow_bqmeta.policy.policy import Policy
@@ -60,6 +61,7 @@ class Question:
     accepted: Mapping[TableRef, Sequence[int]] | None = None  # when `accept` was run
     jobs: JobLog | None = None
     is_first_glance: bool = False  # a sensor's cheap look, which reads only the tables
+    is_behind_view: bool = False  # it reads tables only so that another run can judge its views
 
     @property
     def calendar(self) -> Calendar:
@@ -78,12 +80,25 @@ class Question:
     def names(self, ref: TableRef) -> bool:
         return any(pattern.is_full_name and pattern.matches(ref) for pattern in self.scope)
 
-    def in_scope(self, ref: TableRef) -> bool:
+    def in_scope(self, ref: TableRef, shard: str | None = None) -> bool:
         """A table that is asked about by name is judged even when the policy excludes it."""
-        asking = [pattern for pattern in self.scope if pattern.matches(ref)]
+        asking = [pattern for pattern in self.scope if pattern.matches(ref, shard)]
         if self.scope and not asking:
             return False
-        return any(pattern.literal_table for pattern in asking) or not self.policy.excludes(ref)
+        return any(p.literal_table for p in asking) or not self.policy.excludes(ref, shard)
+
+    def skips_as_working(
+        self, ref: TableRef, neighbours: Container[str], shard: str | None = None
+    ) -> WorkingTable | None:
+        found = working_table(ref._replace(table=shard) if shard else ref, neighbours)
+        return found if found and self.may_skip(ref, shard) else None
+
+    def may_skip(self, ref: TableRef, shard: str | None = None) -> bool:
+        """A working table is watched if it is named in full, or if the policy says so."""
+        matches = self.policy.matches(ref, shard)
+        is_named = self.names(ref) or any(rule.full_name(pattern) for rule, pattern in matches)
+        choice = self.policy.merge(matches).working_tables or self.policy.working_tables
+        return not is_named and choice == "skip"
 
     def partition_days(self, now: datetime) -> set[date]:
         """The shards that `partition` may mean, and those around them."""
@@ -101,7 +116,7 @@ class Question:
         yield from ((pattern, pattern.table) for pattern in self.scope if pattern.is_full_name)
 
     @cached_property
-    def named_shards(self) -> list[str]:
+    def named_shards(self) -> set[str]:
         """A shard that is named in full is judged on its own, like a plain table."""
         patterns = (*(pattern for _, pattern in self.policy.patterns()), *self.scope)
-        return sorted({p.table for p in patterns if p.literal_table and split_shard(p.table)})
+        return {p.table for p in patterns if p.literal_table and shard_of(p.table)}

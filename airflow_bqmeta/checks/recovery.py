@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.shards import is_family, shard_name
 from airflow_bqmeta.model.slices import INGESTION_TIME
 from airflow_bqmeta.model.time import to_seconds
 
@@ -33,14 +34,15 @@ def _recovery_of(target: Target, finding: Finding) -> dict[str, str] | None:
     partition = observed.get("partition")
     if partition and not target.family:
         return _of_partition(target, partition, at)
-    if partition and target.family:
-        ref = ref._replace(table=f"{ref.table[:-1]}{partition}")
-        live = target.family.shards.get(date.fromisoformat(partition))
+    if target.family and (dated := Period.of_id(partition or "")):
+        number = dated[0].number(dated[1])
+        ref = ref._replace(table=shard_name(ref.table, number))
+        live = target.family.shards.get(number)
     elif live and target.family:
         if live.created > at:
             return None  # this shard was never good
         ref = ref._replace(table=live.table_id)
-    elif "*" in ref.table:
+    elif is_family(ref.table):
         return None
     copy = ref._replace(table=f"{ref.table}_recovered")
     if live and live.created <= at:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.tally import Tally
-from airflow_bqmeta.checks.targets import DatasetTargets, targets_of
+from airflow_bqmeta.checks.views.views import Views
 from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.findings import RunResult
 from airflow_bqmeta.model.history import DatasetHistory, advance, forget_before, history_start
@@ -50,6 +51,11 @@ def replay(snapshot_sets: Iterable[SnapshotSet], question: Question, result: Run
             for dataset in datasets:
                 tally.add(dataset, evaluation, at)
             tally.add_missing(at)
+            if any(target.is_view for dataset in datasets for target in dataset.targets):
+                views = Views(question)
+                for dataset in datasets:
+                    views.add(dataset, evaluation)
+                tally.add_views(views.findings())
     if at:
         tally.close(at)
     result.tables = len(tables)

@@ -19,8 +19,14 @@ MOST_LISTED = 50
 
 
 def judge_schema(target: Target, question: Question) -> Finding | None:
-    if target.skip_reason:
-        return _judge_view(target, question)
+    if target.is_spared:
+        return None
+    if target.skip_reason and (became := _became_view(target)):
+        return became
+    if not _has_columns(target):
+        status = Status.UNKNOWN if target.named else Status.SKIPPED
+        message = "is neither a table nor a view, so its schema is not recorded"
+        return target.finding(NAME, status, message) if _is_gate(question) else None
     record = target.history.schema if target.history else None
     if record is None:
         message = "has no recorded schema yet; the next snapshot records it"
@@ -70,19 +76,20 @@ def _is_gate(question: Question) -> bool:
     return question.is_gate and list(question.checks or ()) == [NAME]
 
 
-def _judge_view(target: Target, question: Question) -> Finding | None:
-    """A table that became a view is no longer watched, which must not happen in silence."""
+def _has_columns(target: Target) -> bool:
+    return target.shows_data or target.is_view
+
+
+def _became_view(target: Target) -> Finding | None:
+    """Its rows and its schedule are no longer watched, which must not happen in silence."""
     assert target.live
     states = target.states
     emptied = states[1:, SEEN][(states[:-1, SIZE] > 0) & (states[1:, SIZE] == 0)]
     is_recent = len(emptied) and to_seconds(target.now) - emptied[-1] < STANDS_SECONDS
     if is_recent and target.live.type != TABLE and not target.family:
-        message = f"was a table, and now {target.skip_reason}; it is no longer watched"
+        message = f"was a table, and now {target.skip_reason}; its loads are no longer watched"
         finding = target.finding(NAME, Status.FAIL, message, {"type": target.live.type})
         return replace(finding, expected={"type": TABLE}, faults=(target.live.type,))
-    if _is_gate(question):
-        status = Status.UNKNOWN if target.named else Status.SKIPPED
-        return target.finding(NAME, status, "is not a table, and only a table's schema is recorded")
     return None
 
 
@@ -98,7 +105,7 @@ def shard_to_compare(target: Target) -> TableState | None:
 
 def _is_due(target: Target, finding: Finding | None, question: Question) -> Read | None:
     """Schemas are read only where they may have changed, or where none is recorded yet."""
-    if not (target.live and target.history) or target.skip_reason:
+    if not (target.live and target.history and _has_columns(target)):
         return None
     record = target.history.schema
     if target.schema_was_read is not None or not (record or question.records or target.family):

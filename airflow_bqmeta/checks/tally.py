@@ -4,16 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
 from airflow_bqmeta.checks.naming import without_excluded
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.recovery import dataset_recovery
 from airflow_bqmeta.checks.registry import checks_of
-from airflow_bqmeta.checks.targets import DatasetTargets, Target, missing_target
+from airflow_bqmeta.checks.targets import Target, missing_target
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.findings import (
     ACCESS,
+    FRESHNESS,
     POLICY,
+    VIEW_CHECK,
     Finding,
     RunResult,
     Status,
@@ -21,7 +24,9 @@ from airflow_bqmeta.model.findings import (
     outcome,
 )
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.shards import is_family, stem_of
 from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.model.working_tables import is_working_dataset
 from airflow_bqmeta.policy.patterns import Pattern
 
 
@@ -48,12 +53,17 @@ class Tally:
     def add(self, dataset: DatasetTargets, evaluation: Evaluation, now: datetime) -> None:
         snapshot, targets = dataset.snapshot, [t for t in dataset.targets if t.is_asked]
         self.matched |= dataset.matched
+        if snapshot.error and self._is_working(snapshot.ref):
+            return
         if snapshot.error:
             self.could_not_read(snapshot.ref, snapshot.error, now)
             return
         self._result.tables += sum(target.live is not None for target in targets)
         self._result.datasets += not snapshot.gone
+        self._result.working += dataset.working
         self._named.update(target.ref for target in targets if target.named)
+        families = (t.ref for t in targets if t.named and is_family(t.ref.table))
+        self._named.update(ref._replace(table=f"{stem_of(ref.table)}*") for ref in families)
         self._add_absent(targets)
         self._has_family |= any(target.family for target in targets)
         findings = [finding for target in targets for finding in evaluation.findings[target]]
@@ -63,6 +73,20 @@ class Tally:
         self._result.add(findings)
         judged = (t for t in targets if self._was_judged(t, evaluation.findings[t]))
         self._result.has_judged = self._result.has_judged or any(judged)
+
+    def _is_working(self, dataset: TableRef) -> bool:
+        """A pull request's dataset may be private, or half dropped."""
+        question = self._question
+        is_named = any(p.literal_dataset == dataset.dataset for p, _ in question.full_names())
+        is_skipped = is_working_dataset(dataset.dataset) and question.may_skip(dataset)
+        return is_skipped and not (is_named or question.scope)
+
+    def add_views(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self._result.add([finding])
+            # That its tables are there says nothing of a view's data.
+            is_of_data = finding.check != VIEW_CHECK or not self._question.asks(FRESHNESS)
+            self._result.has_judged |= is_of_data and finding.status is not Status.SKIPPED
 
     def _was_judged(self, target: Target, findings: list[Finding]) -> bool:
         """That a view is there says nothing of its data."""
@@ -97,7 +121,7 @@ class Tally:
             return
         asked = [check.name for check in self._checks if question.asks(check.name)]
         what = f"had its {' or '.join(asked)}" if len(asked) < 3 else "was"
-        why = "is a view, is excluded, has the check off, or gives it nothing to judge"
+        why = "is a view, is skipped or excluded, has the check off, or gives it nothing to judge"
         message = f"no table {what} checked: each {why}"
         project = TableRef(question.policy.projects[0])
         result.add([could_not_check(project, POLICY, question.calendar.local(now), message)])
@@ -147,7 +171,9 @@ class Tally:
             explained.update(p for p, name in question.full_names() if policy.places_of(p, name))
         # A caller that asks about some tables has not read enough to judge the policy's rules.
         asked = [(p, "", "error") for p in question.scope] or [
-            (p, f" in rule {rule.number} ({rule.origin})", "warn") for rule, p in policy.patterns()
+            (pattern, f" in rule {rule.number} ({rule.origin})", "warn")
+            for rule in policy.rules
+            for pattern in rule.tables
         ]
         for pattern, place, severity in asked:
             named = policy.places_of(pattern, pattern.table) if pattern.is_full_name else []

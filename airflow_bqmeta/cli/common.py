@@ -164,14 +164,14 @@ def print_result(options: Options, result: RunResult, *, by_time: bool = False) 
         return
     from rich.console import Console
 
-    from airflow_bqmeta.report.text import findings_table, recovery_lines, summary_line
+    from airflow_bqmeta.report.text import detail_lines, findings_table, summary_line
 
     console = Console(soft_wrap=True)
     if findings:
         width = console.width if console.is_terminal else None
         console.print(findings_table(findings, with_time=by_time, width=width), end="\n\n")
-    for recovery_of in () if by_time else recovery_lines(findings):
-        console.print(recovery_of, end="\n\n")
+    for detail in () if by_time else detail_lines(findings):
+        console.print(detail, end="\n\n")
     click.echo(summary_line(result))
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import click
 
 from airflow_bqmeta.app.live.snapshots import LiveReader
+from airflow_bqmeta.app.policies import find_manifest
 from airflow_bqmeta.app.tblmonit.files import load_zone
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.cli import EXIT_UNKNOWN
@@ -28,9 +29,11 @@ def init(options: Options) -> None:
         snapshots = list(reader.read().values())
     for project in sorted(reader.unlisted):
         raise ServiceError(f"{project}: {reader.project_errors[project]}.")
+    manifest = find_manifest(path.parent)
+    text = starter_policy(session.policy, snapshots, load_zone(None).key or "UTC", manifest)
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(starter_policy(session.policy, snapshots, load_zone(None).key or "UTC"))
+            file.write(text)
     except OSError as error:
         raise InputError(f"{path} could not be written: {error.strerror}.") from None
     unread = [snapshot for snapshot in snapshots if snapshot.error]
@@ -40,4 +43,6 @@ def init(options: Options) -> None:
         print_json({"findings": [], "summary": {"config": str(path)}})
     else:
         click.echo(f"Wrote {path}. Read it over, then run `bqmeta doctor`.")
+        if manifest:
+            click.echo(f"Found the dbt manifest {manifest}. To use it, uncomment the `dbt` line.")
     sys.exit(EXIT_UNKNOWN if unread else 0)

@@ -38,7 +38,7 @@ from airflow_bqmeta.model.findings import (
     Status,
 )
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.wording import count, duration, moment
+from airflow_bqmeta.model.wording import by_tool, count, duration, moment
 
 ALL_SHOWN = 12  # up to this many groups, a list is shown whole
 SHOWN_OF_MANY = 6
@@ -240,7 +240,7 @@ def _sample(groups: Sequence[FindingGroup]) -> Sequence[FindingGroup]:
 
 
 def _coverage_lines(result: RunResult, context: DigestContext) -> Iterator[str]:
-    tables, datasets = count(result.tables, "table"), count(result.datasets, "dataset")
+    tables, datasets = count(result.watched, "table"), count(result.datasets, "dataset")
     yield f"*Now watching* {tables} in {datasets} of {words.some_of(context.policy.projects)}."
     if result.learning:
         until = learning_until(result)
@@ -249,6 +249,8 @@ def _coverage_lines(result: RunResult, context: DigestContext) -> Iterator[str]:
             f"• Still learning what is normal for {count(len(result.learning), 'table')}{when}. "
             "Limits that the policy sets apply already."
         )
+    if result.working:
+        yield f"• Skipped, since tools make them for their own use: {by_tool(result.working)}."
     if unread := [f.table.replace(".*", "") for f in result.problems if f.check == ACCESS]:
         yield f"• Could not be read, so not watched: {words.some_of(unread)}. Run `bqmeta doctor`."
     yield "• From now on: a message when a table fails or recovers, and one reminder a day."

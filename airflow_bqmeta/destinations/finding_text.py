@@ -1,7 +1,7 @@
 """How a finding reads in Slack, in the digest and in a task's failure alike."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from airflow_bqmeta.destinations.message import code, link, literal, mention
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.model.wording import count, listed
 
 MOST_NAMED = 5  # in a list of names
 
@@ -72,8 +72,7 @@ def mentions(findings: Iterable[Finding]) -> str:
 
 
 def some_of(names: Sequence[str], most: int = MOST_NAMED) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(literal(name, 80) for name in names[:most]) + rest
+    return listed([literal(name, 80) for name in names[:most]], len(names), most)
 
 
 def tables_in(findings: Iterable[Finding]) -> list[TableRef]:
@@ -105,11 +104,24 @@ def group_lines(group: FindingGroup, *, name: str | None = None, note: str = "")
         lines.append(f"{held} {others}".rstrip())
     if source := upstream_of(finding):
         lines.append(f"↳ Likely cause: {literal(source, 150)}")
+    lines += _affected_lines(finding)
     if job:
         lines.append(_job_line(job))
     if recovery := context.get("recovery"):
         lines.append(_recovery_line(recovery))
     return lines
+
+
+def _affected_lines(finding: Finding) -> Iterator[str]:
+    context, home = finding.context or {}, f"{finding.ref.project}."
+    if views := context.get("views"):
+        names = [literal(name.removeprefix(home), 80) for name in views]
+        total = context["view_count"]
+        yield f"↳ Affects {count(total, 'view')}: {listed(names, total)}"
+    if exposures := context.get("exposures"):
+        names = [link(own.get("url"), literal(own["name"], 80)) for own in exposures]
+        total = context["exposure_count"]
+        yield f"↳ Reaches {count(total, 'dbt exposure')}: {listed(names, total, 3)}"
 
 
 def _job_line(job: Mapping[str, Any]) -> str:

@@ -44,7 +44,7 @@ def headline(digest: Digest) -> str:
         if ended := tables_in(u.finding for u in digest.ended if u.incident.ending is ending):
             parts.append(f"{len(ended):,} {words}")
     if digest.coverage:
-        parts.append(f"now watching {count(digest.coverage.tables, 'table')}")
+        parts.append(f"now watching {count(digest.coverage.watched, 'table')}")
     return f"BigQuery: {', '.join(parts)}"
 
 

@@ -68,7 +68,8 @@ def _digest_json(digest: Digest, context: DigestContext) -> Json:
 
     until = learning_until(result)
     coverage = {
-        "tables": result.tables,
+        "tables": result.watched,
+        "working_tables": dict(result.working),
         "datasets": result.datasets,
         "learning": len(result.learning),
         "learning_until": until and until.isoformat(),

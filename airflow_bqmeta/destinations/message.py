@@ -15,6 +15,7 @@ SECTION_CHARACTERS = 3_000
 MESSAGE_CHARACTERS = 11_000  # Slack refuses at about 13,000, and does not document it
 LONGEST_URL = 1_000
 LONGEST_CODE = 900
+_SLACK_ID = re.compile(r"[UWS](?=[A-Z]*[0-9]|[A-Z]{8})[A-Z0-9]{2,20}")  # so not SALES
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]")
 # What could open bold, italics, a strike or an emoji. Slack has no escape for them but a code span.
 _OPENS_MARKUP = re.compile(r"(?<!\w)[*_~]\S|:[a-z_+-][\w+-]*:")
@@ -69,9 +70,11 @@ def link(url: object, label: str) -> str:
 
 
 def mention(owner: str | None) -> str:
-    if not owner or not re.fullmatch(r"[UWS][A-Z0-9]+", owner):
-        return ""
-    return f"<!subteam^{owner}>" if owner.startswith("S") else f"<@{owner}>"
+    """A Slack id is mentioned. Any other text is only shown."""
+    names = owner.split(", ") if owner else []
+    if not all(_SLACK_ID.fullmatch(name) for name in names):
+        return f"Owner: {literal(owner, 100)}"
+    return " ".join(f"<!subteam^{n}>" if n.startswith("S") else f"<@{n}>" for n in names)
 
 
 class Draft:

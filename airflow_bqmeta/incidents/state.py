@@ -18,6 +18,7 @@ from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.jobs import LOAD
 from airflow_bqmeta.model.names import OWN_TABLES, TableRef
 from airflow_bqmeta.model.row_values import mask_values
+from airflow_bqmeta.model.shards import is_family, period_of, shard_name
 from airflow_bqmeta.model.time import MICROSECOND, to_seconds
 from airflow_bqmeta.policy.patterns import Pattern
 
@@ -97,7 +98,13 @@ class AlertState:
     def silences(self, mute: Mute, ref: TableRef) -> bool:
         """Muting every table must not let the monitor itself die unheard."""
         is_own = ref.table in OWN_TABLES and TableRef(*ref[:2]) == self.history
-        return mute.covers(ref) and (not is_own or mute.pattern.literal_dataset is not None)
+        covers = mute.covers(ref) or (is_family(ref.table) and mute.covers(self._shard_now(ref)))
+        return covers and (not is_own or mute.pattern.literal_dataset is not None)
+
+    def _shard_now(self, family: TableRef) -> TableRef:
+        """A mute of the current period's shard is its family's, until that period ends."""
+        number = period_of(family.table).number(self.now)
+        return family._replace(table=shard_name(family.table, number))
 
     def unmuted(self, findings: Iterable[Finding]) -> list[Finding]:
         return [finding for finding in findings if not self.mute_for(finding.ref)]

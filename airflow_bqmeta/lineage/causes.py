@@ -4,24 +4,36 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 
 from airflow_bqmeta.checks.check import Symptom
+from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.registry import traits_of
+from airflow_bqmeta.lineage.affected import name_affected
+from airflow_bqmeta.lineage.graph import Inputs, Users, built_from
 from airflow_bqmeta.model.findings import Cause, Finding, Status
-from airflow_bqmeta.model.jobs import JobLog, Lineage
+from airflow_bqmeta.model.jobs import Job, JobLog
 from airflow_bqmeta.model.names import TableRef
 
 _NO_WRITE = (Cause.STALLED, Cause.GONE, Cause.EXPIRING)
 
 
-def name_causes(findings: list[Finding], jobs: JobLog) -> None:
+def add_lineage(findings: list[Finding], views: Inputs, question: Question) -> None:
+    """Tell each failure what lies before it and after it, by jobs, by dbt and by views."""
+    jobs = question.jobs or JobLog()
+    others = [jobs.lineage.reads, *(manifest.inputs for manifest in question.policy.manifests)]
+    if any(finding.status is Status.FAIL for finding in findings):
+        name_causes(findings, built_from([views, *others]), jobs.writers)
+        name_affected(findings, views, others, question)
+
+
+def name_causes(findings: list[Finding], users: Users, writers: Mapping[TableRef, Job]) -> None:
     """Give each failure the job that wrote its table, and the failing source that explains it."""
     failures = [finding for finding in findings if finding.status is Status.FAIL]
     faults: dict[TableRef, set[Symptom]] = defaultdict(set)
     for finding in failures:
         faults[finding.ref] |= traits_of(finding.check).symptoms(finding)
-    roots = {kind: _roots(kind, faults, jobs.lineage) for kind in Symptom}
+    roots = {kind: _roots(kind, faults, users) for kind in Symptom}
     for finding in failures:
         context = dict(finding.context or {})
-        job = jobs.writers.get(finding.ref)
+        job = writers.get(finding.ref)
         if job and finding.cause not in _NO_WRITE:
             context.setdefault("job", job.describe())
         check = traits_of(finding.check)
@@ -33,16 +45,10 @@ def name_causes(findings: list[Finding], jobs: JobLog) -> None:
 
 
 def _roots(
-    kind: Symptom, faults: Mapping[TableRef, set[Symptom]], lineage: Lineage
+    kind: Symptom, faults: Mapping[TableRef, set[Symptom]], users: Users
 ) -> dict[TableRef, TableRef]:
     """For each table below a failing one, the furthest up. A root is never below another."""
     failing = sorted(ref for ref, kinds in faults.items() if kind in kinds)
-    built_from: dict[TableRef, list[TableRef]] = defaultdict(list)
-    for table, inputs in lineage.reads.items() if failing else ():
-        for source in inputs:
-            built_from[source].append(table)
-            if (dataset := source._replace(table="*")) in faults:  # it is gone as a whole
-                built_from[dataset].append(table)
 
     def spread(starts: Iterable[TableRef]) -> dict[TableRef, TableRef]:
         reached: dict[TableRef, TableRef] = {}
@@ -50,7 +56,7 @@ def _roots(
             waiting = deque([] if start in reached else [start])
             reached.setdefault(start, start)
             while waiting:
-                for table in built_from.get(waiting.popleft(), ()):
+                for table in users.get(waiting.popleft(), ()):
                     if table not in reached:
                         reached[table] = start
                         waiting.append(table)

@@ -1,4 +1,4 @@
-"""Which tables are built from which, as their jobs show."""
+"""Which tables are built from which."""
 
 import re
 from bisect import bisect_right
@@ -6,11 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from airflow_bqmeta.model.jobs import Lineage, looks_temporary, monitored, real_table
+from airflow_bqmeta.model.jobs import Lineage, looks_temporary, monitored
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import HOUR
+from airflow_bqmeta.model.working_tables import real_table
 
 RETIRED_SECONDS = 12 * HOUR  # an input that the builds since have done without is no longer one
+
+Inputs = Mapping[TableRef, Iterable[TableRef]]  # what each table or view is built from
+Users = Mapping[TableRef, Sequence[TableRef]]  # the other way round
 
 
 class Trace(NamedTuple):
@@ -21,15 +25,30 @@ class Trace(NamedTuple):
     times: Sequence[int]
 
 
-def build_lineage(traces: Iterable[Trace], is_temporary: Callable[[TableRef], bool]) -> Lineage:
+def built_from(graphs: Iterable[Inputs]) -> Users:
+    """A dataset stands for its tables too, since it can be gone as a whole."""
+    users: dict[TableRef, list[TableRef]] = defaultdict(list)
+    for graph in graphs:
+        for table, inputs in graph.items():
+            for source in inputs:
+                users[source].append(table)
+                users[source._replace(table="*")].append(table)
+    return users
+
+
+def build_lineage(
+    traces: Iterable[Trace],
+    is_temporary: Callable[[TableRef], bool],
+    name_of: Callable[[TableRef], TableRef] = monitored,
+) -> Lineage:
     """BigQuery names the tables behind a view itself. Temporary tables are looked through here."""
     lineage = Lineage()
     direct: dict[TableRef, dict[TableRef, Sequence[int]]] = defaultdict(dict)
     for trace in traces:
-        table = monitored(trace.table)
+        table = name_of(trace.table)
         if trace.source is None:
             _merge(lineage.writes, table, trace.times)
-        elif (source := _source_name(trace.source)) != table:
+        elif (source := name_of(_without_year(trace.source))) != table:
             _merge(direct[table], source, trace.times)
     for temporary in list(direct):  # dbt can finish with a copy, whose source the view omits
         real = real_table(temporary)
@@ -43,9 +62,9 @@ def build_lineage(traces: Iterable[Trace], is_temporary: Callable[[TableRef], bo
     return lineage
 
 
-def _source_name(ref: TableRef) -> TableRef:
+def _without_year(ref: TableRef) -> TableRef:
     """A wildcard query on `events_2026*` reads the family `events_*`."""
-    return monitored(ref._replace(table=re.sub(r"(?<=\D)(?:19|20?)\d{0,6}\*$", "*", ref.table)))
+    return ref._replace(table=re.sub(r"(?<=\D)(?:19|20?)\d{0,6}\*$", "*", ref.table))
 
 
 def _merge(into: dict[TableRef, Sequence[int]], key: TableRef, times: Sequence[int]) -> None:

@@ -17,6 +17,7 @@ ACCESS, HISTORY, POLICY = "access", "history", "policy"
 FRESHNESS, GROWTH = "freshness", "growth"  # either can report a late table
 PARTITIONS = "partitions"  # on our own sight too: the tables whose partitions went unread
 PRESENCE = "presence"  # every gate runs it
+VIEW_CHECK = "view"
 
 
 class Status(StrEnum):
@@ -146,6 +147,7 @@ class RunResult:
     counts: Counter[Status] = field(default_factory=Counter)
     tables: int = 0
     datasets: int = 0
+    working: Counter[str] = field(default_factory=Counter)  # skipped tables among them, by tool
     learning: dict[TableRef, int] = field(default_factory=dict)  # days until each is judged
     has_judged: bool = False  # whether any check applied to any table
     notes: list[str] = field(default_factory=list)  # what a gate could not see
@@ -165,6 +167,10 @@ class RunResult:
     def problems(self) -> list[Finding]:
         """What failed or could not be checked, the worst first."""
         return sorted((f for f in self.findings if f.is_problem), key=lambda f: f.rank)
+
+    @property
+    def watched(self) -> int:
+        return self.tables - self.working.total()
 
     @property
     def lacks_history(self) -> bool:

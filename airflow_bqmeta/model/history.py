@@ -6,7 +6,7 @@ after its state is recorded.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.schemas import SchemaRecord
-from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, is_family, shard_name
-from airflow_bqmeta.model.slices import Slices, slices_from, with_reading
+from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, shard_name
+from airflow_bqmeta.model.slices import EARLIEST_SLICE, Slices, slices_from, with_reading
 from airflow_bqmeta.model.snapshots import TABLE, Family, Snapshot, TableState
 from airflow_bqmeta.model.states import (
     CREATED,
@@ -28,7 +28,8 @@ from airflow_bqmeta.model.states import (
     SIZE,
     States,
 )
-from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.views import ViewRecord
 
 HISTORY_DAYS = 100  # holds three month ends besides the current one
 
@@ -45,6 +46,7 @@ class TableHistory:
     totals: States | None = None  # a family's rows and bytes over all shards; SHARD is their count
     schema: SchemaRecord | None = None
     slices: Slices | None = None
+    view: ViewRecord | None = None
 
 
 @dataclass(slots=True)
@@ -95,6 +97,7 @@ def advance(history: DatasetHistory, snapshot: Snapshot, now: datetime) -> Datas
             _with_totals(before.totals, family, seen) if family else None,
             snapshot.schemas.get(name, before.schema),
             with_reading(before.slices, snapshot.slices.get(name), seen),
+            snapshot.views.get(name, before.view),
         )
     for name, before in history.tables.items():
         if name not in tables:
@@ -137,11 +140,11 @@ def _with_totals(totals: States | None, family: Family, seen: int) -> States:
 
 
 def _with_shards(states: States, family: Family, seen: int) -> States:
-    newest = family.newest_day
-    known = newest_line(states, newest.toordinal())
-    first = date.fromordinal(int(known[-1, SHARD])) if len(known) else date.min
+    newest = family.newest_number
+    known = newest_line(states, newest + EPOCH_DAY)
+    first = int(known[-1, SHARD]) - EPOCH_DAY if len(known) else EARLIEST_SLICE
     days = sorted(day for day in family.shards if first <= day <= newest)[-REMEMBERED_SHARDS:]
-    rows = [state_row(family.shards[day], seen, day.toordinal()) for day in days]
+    rows = [state_row(family.shards[day], seen, day + EPOCH_DAY) for day in days]
     if len(known) and _is_known(rows[0], known[-1].tolist()):
         del rows[0]
     return np.concatenate((states, rows)) if rows else states
@@ -183,9 +186,9 @@ def last_snapshot(history: DatasetHistory) -> Snapshot:
     for name, table in history.tables.items():
         if table.gone_at is not None:
             continue
-        if is_family(name) and table.totals is not None:
+        if table.totals is not None:
             rows, size, count = table.totals[-1, ROWS:INFERRED].tolist()
-            latest = {date.fromordinal(row[SHARD]): row for row in table.states.tolist()}
+            latest = {row[SHARD] - EPOCH_DAY: row for row in table.states.tolist()}
             shards = {d: table_state(shard_name(name, d), latest[d], table) for d in sorted(latest)}
             snapshot.families[name] = Family(count, rows, size, dict(list(shards.items())[-count:]))
         else:

@@ -9,17 +9,13 @@ from typing import NamedTuple
 
 from airflow_bqmeta.model.findings import Finding, could_not_check
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import monitored_name
+from airflow_bqmeta.model.shards import stored_name
+from airflow_bqmeta.model.working_tables import working_table
 
 LOAD, INPUTS = "load", "inputs"  # the checks that read jobs
 LOAD_WINDOW = timedelta(days=35)  # holds a monthly load
 LINEAGE_WINDOW = timedelta(days=9)  # holds the same weekday of last week
 
-# The temporary tables whose names tell their real table: dbt's, Embulk's (so TROCCO's), Airbyte's.
-_NAMES_ITS_TABLE = re.compile(
-    r"(.+)__dbt_tmp\w*|_airbyte_tmp_[a-z]{3}_(.+)"
-    r"|LOAD_TEMP_(?:[0-9a-f]{8}(?:_[0-9a-f]{4}){3}_[0-9a-f]{12}|[0-9a-f]{24})_(.+)"
-)
 _SAYS_TEMPORARY = re.compile(r"(?:^|_)te?mp(?:[_\d]|$)", re.IGNORECASE)
 
 
@@ -106,15 +102,10 @@ class JobLog:
 
 
 def monitored(ref: TableRef) -> TableRef:
-    return ref._replace(table=monitored_name(ref.table))
-
-
-def real_table(ref: TableRef) -> TableRef | None:
-    """The table that a temporary one is for, where its name tells."""
-    found = _NAMES_ITS_TABLE.fullmatch(ref.table)
-    return ref._replace(table=found[found.lastindex or 0]) if found else None
+    return ref._replace(table=stored_name(ref.table))
 
 
 def looks_temporary(ref: TableRef) -> bool:
     """A script's and a session's temporary tables lie in hidden datasets."""
-    return ref.dataset.startswith("_") or any(map(_SAYS_TEMPORARY.search, ref[1:]))
+    is_said = any(map(_SAYS_TEMPORARY.search, ref[1:]))
+    return ref.dataset.startswith("_") or is_said or working_table(ref) is not None

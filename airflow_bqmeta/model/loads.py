@@ -1,25 +1,37 @@
 """Sorts jobs into each table's loads, following them through temporary tables."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from airflow_bqmeta.model.jobs import Job, JobKind, looks_temporary, monitored, real_table
+from airflow_bqmeta.model.jobs import Job, JobKind, looks_temporary, monitored
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.working_tables import real_table
 
 HANDOVER = timedelta(hours=1)  # the longest wait between a load and the copy that completes it
+PARTITION_STANDS = timedelta(days=14)  # so long, a partition's failed load waits for its repair
+
+_RANDOM = re.compile(r"(?i)(?:[0-9a-f]{4,}[_-]){4}[0-9a-f]{12}|(?=[0-9]*[a-f])[0-9a-f]{8,}")
 
 
 def loads_by_table(
-    jobs: Iterable[Job], is_temporary: Callable[[TableRef], bool] = looks_temporary
+    jobs: Iterable[Job],
+    is_temporary: Callable[[TableRef], bool] = looks_temporary,
+    name_of: Callable[[TableRef], TableRef] = monitored,
 ) -> dict[TableRef, list[Job]]:
     """Each monitored name's loads, oldest first."""
     loads: dict[TableRef, list[Job]] = defaultdict(list)
     for job in follow((job for job in jobs if job.kind is not JobKind.EDIT), is_temporary):
         assert job.table
-        loads[monitored(job.table)].append(job)
+        loads[name_of(job.table)].append(job)
     return dict(loads)
+
+
+def steady_name(ref: TableRef) -> TableRef:
+    """Without the random part that a loader draws anew for each try."""
+    return ref._replace(table=_RANDOM.sub("?", ref.table))
 
 
 def follow(jobs: Iterable[Job], is_temporary: Callable[[TableRef], bool]) -> Iterator[Job]:
@@ -39,15 +51,15 @@ def follow(jobs: Iterable[Job], is_temporary: Callable[[TableRef], bool]) -> Ite
                 batch = _last_batch(staged.pop(source, ()), job.started)
                 feeds += batch
                 if batch or job.kind is JobKind.COPY:
-                    leads_to[source] = job.table
+                    leads_to[steady_name(source)] = job.table
             elif job.kind is JobKind.COPY:
                 feeds += _last_batch(staged[source][-1:], job.started)
         whole = _joined(job, feeds) if feeds else job
         yield whole
         if job.succeeded:
             staged[job.table].append(whole)
-        elif real := real_table(job.table) or leads_to.get(job.table):
-            yield replace(whole, table=real)
+        elif real := real_table(job.table) or leads_to.get(steady_name(job.table)):
+            yield replace(whole, table=real, partition=None)
 
 
 def _last_batch(staged: Sequence[Job], before: datetime) -> list[Job]:
@@ -73,6 +85,17 @@ def _joined(job: Job, feeds: Sequence[Job]) -> Job:
 def _total(figures: Iterable[int | None]) -> int | None:
     known = [figure for figure in figures if figure is not None]
     return sum(known) if known else None
+
+
+def failed_partitions(loads: Sequence[Job]) -> list[Job]:
+    """A load of another partition mends none of these. One that names no partition may."""
+    latest: dict[tuple[TableRef | None, str], Job] = {}
+    for job in (job for job in loads if job.ended):
+        if job.partition:
+            latest[job.table, job.partition] = job
+        elif job.succeeded:
+            latest = {key: own for key, own in latest.items() if key[0] != job.table}
+    return [job for job in latest.values() if job.error]
 
 
 def standing_loads(loads: Sequence[Job]) -> list[Job]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -44,6 +44,11 @@ class Period(Enum):
         since, years = wall.replace(tzinfo=None) - _EPOCH, wall.year - _EPOCH.year
         hours, months = since // timedelta(hours=1), 12 * years + wall.month - 1
         return {10: hours, 8: since.days, 6: months, 4: years}[self.digits]
+
+    def numbers_in(self, day: date) -> range:
+        """Of the slices that hold a day's rows."""
+        first = self.number(datetime.combine(day, time()))
+        return range(first, first + (24 if self is Period.HOUR else 1))
 
     def numbers(self, ids: Numbers) -> Numbers:
         full = ids * 10 ** (10 - self.digits) + int("010100"[self.digits - 4 :] or 0)

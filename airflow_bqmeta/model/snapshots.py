@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from airflow_bqmeta.model.names import TableRef
@@ -10,11 +10,12 @@ from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import Columns, SchemaRecord
 from airflow_bqmeta.model.shards import RECENT_SHARDS, split_shard
 from airflow_bqmeta.model.slices import EARLIEST_SLICE, Partitioning, SliceReading, SliceState
-from airflow_bqmeta.model.time import EPOCH_DAY, to_seconds
+from airflow_bqmeta.model.time import to_seconds
+from airflow_bqmeta.model.views import Definition, ViewRecord
 
-TABLE = "TABLE"
+TABLE, VIEW = "TABLE", "VIEW"
 FAR_AHEAD = timedelta(days=90)
-LEGACY_TYPES = {"1": TABLE, "2": "VIEW", "3": "EXTERNAL"}  # the codes of `__TABLES__`
+LEGACY_TYPES = {"1": TABLE, "2": VIEW, "3": "EXTERNAL"}  # the codes of `__TABLES__`
 
 
 class TableState(NamedTuple):
@@ -34,6 +35,7 @@ class TableState(NamedTuple):
     data_written: datetime | None = None  # by PARTITIONS, where an edit does not count
     is_data_time_read: bool = False
     partitioning: Partitioning | None = None  # by time; only a listing and tables.get show it
+    definition: Definition | None = None  # a view's, where it was read with tables.get
 
     @property
     def written(self) -> datetime:
@@ -52,29 +54,31 @@ class Family:
     shard_count: int
     rows: int
     size: int
-    shards: dict[date, TableState]  # the newest ones, and those that a rule asks for
+    shards: dict[int, TableState]  # by number: the newest ones, and those that a rule asks for
     depth: int = RECENT_SHARDS  # how many of the newest were read
+    period: Period = Period.DAY
 
     @property
-    def newest_day(self) -> date:
+    def newest_number(self) -> int:
         """A shard that is dated far ahead of its write is a placeholder, such as `20991231`."""
-        days = sorted(self.shards, reverse=True)
-        return next((d for d in days if d - self.shards[d].modified.date() <= FAR_AHEAD), days[0])
+        numbers, period = sorted(self.shards, reverse=True), self.period
+        real = (n for n in numbers if n <= period.number(self.shards[n].modified + FAR_AHEAD))
+        return next(real, numbers[0])
 
     @property
     def newest(self) -> TableState:
-        return self.shards[self.newest_day]
+        return self.shards[self.newest_number]
 
     def reading(self) -> SliceReading:
         """Its shards as slices. Of a large family, only the newest are known to be all there."""
         states = {
-            day.toordinal() - EPOCH_DAY: SliceState(s.total_rows, s.size, to_seconds(s.written))
-            for day, s in self.shards.items()
+            number: SliceState(s.total_rows, s.size, to_seconds(s.written))
+            for number, s in self.shards.items()
         }
         is_whole = len(states) >= self.shard_count
         first = EARLIEST_SLICE if is_whole else sorted(states)[-self.depth :][0]
         modified = max(state.modified for state in states.values())
-        return SliceReading(Partitioning(Period.DAY), states, modified, first)
+        return SliceReading(Partitioning(self.period), states, modified, first)
 
     def add_up(self) -> None:
         """Set the totals from the shards at hand. Those not read count as their average."""
@@ -96,6 +100,7 @@ class Snapshot:
     earlier: dict[str, list[TableState]] = field(default_factory=dict)  # inferred, for new tables
     schemas: dict[str, SchemaRecord] = field(default_factory=dict)  # recorded with this read
     slices: dict[str, SliceReading] = field(default_factory=dict)  # of the tables that changed
+    views: dict[str, ViewRecord] = field(default_factory=dict)  # likewise
 
     @property
     def ref(self) -> TableRef:
@@ -118,9 +123,9 @@ class Snapshot:
 
     def state_of(self, table_id: str) -> TableState | None:
         """Of a table, a shard, or a family's newest shard."""
-        name, day = split_shard(table_id) or (table_id, None)
+        name, number = split_shard(table_id) or (table_id, None)
         if family := self.families.get(name):
-            return family.shards.get(day) if day else family.newest
+            return family.newest if number is None else family.shards.get(number)
         return self.tables.get(table_id)
 
     def update(self, state: TableState) -> None:
@@ -135,9 +140,9 @@ class Snapshot:
 
     def remove(self, table_id: str) -> None:
         self.tables.pop(table_id, None)
-        name, day = split_shard(table_id) or ("", date.min)
+        name, number = split_shard(table_id) or ("", 0)
         if family := self.families.get(name):
-            family.shards.pop(day, None)
+            family.shards.pop(number, None)
             if not family.shards:
                 del self.families[name]
 

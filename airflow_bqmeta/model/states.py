@@ -10,7 +10,7 @@ MODIFIED = 1  # this and ROWS count the streaming buffer, where it was read
 CREATED = 2
 ROWS = 3
 SIZE = 4
-SHARD = 5  # a shard's date as `date.toordinal()`, or a slice's number; 0 for a plain table
+SHARD = 5  # a slice's number, and in a family's states EPOCH_DAY more; 0 for a plain table
 INFERRED = 6  # 1 when rebuilt from what BigQuery remembers, not seen by a snapshot
 COLUMNS = 7
 

@@ -9,6 +9,11 @@ EPOCH_DAY = date(1970, 1, 1).toordinal()
 MICROSECOND = timedelta(microseconds=1)
 
 
+def day_number(day: date) -> int:
+    """The number of that day's slice."""
+    return day.toordinal() - EPOCH_DAY
+
+
 def from_seconds(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 

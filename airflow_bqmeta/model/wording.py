@@ -1,5 +1,7 @@
 """How messages spell counts, durations and times."""
 
+from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from airflow_bqmeta.model.calendar import Calendar
@@ -8,6 +10,18 @@ from airflow_bqmeta.model.calendar import Calendar
 def count(number: float, noun: str) -> str:
     """`1 row`, `9,800 rows`."""
     return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+
+
+def listed(names: Sequence[str], total: int | None = None, most: int = 5) -> str:
+    """`a, b and 3 more`. `total` is for a list that was cut before."""
+    rest = (total or len(names)) - len(names[:most])
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest else "")
+
+
+def by_tool(tables: Counter[str]) -> str:
+    """`23 tables (Airbyte 20, dbt 3)`."""
+    counts = ", ".join(f"{tool} {number:,}" for tool, number in tables.most_common())
+    return f"{count(tables.total(), 'table')} ({counts})"
 
 
 def duration(span: timedelta) -> str:

@@ -162,7 +162,7 @@ class Arguments:
             )
 
         listing = base.listing and base.listing._replace(rules=len(rules))
-        return read_policy(source, locate, listing)
+        return read_policy(source, locate, listing, base.manifests)
 
     def _base(self, default_project: Callable[[], str], load: Load | None = None) -> Policy:
         if load and isinstance(self.config, str | PathLike):
@@ -194,7 +194,9 @@ class Arguments:
         return [
             f"{'' if p.project == '*' else p.project + '.'}{p.dataset}.{p.table[:-1]}[!*]*[*]"
             for p in patterns
-            if p.family and not any(q.table != p.table and _has_stem(q, p) for q in patterns)
+            if p.family
+            and p.table.endswith("*")
+            and not any(q.table != p.table and _has_stem(q, p) for q in patterns)
         ]
 
 

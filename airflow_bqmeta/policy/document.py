@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.policy.policy import Listing, Policy
+from airflow_bqmeta.policy.dbt.model import Manifest
+from airflow_bqmeta.policy.policy import Listing, Policy, Rule
 from airflow_bqmeta.policy.settings import Settings, Switch, UnknownKeyError
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def read_policy(
     document: Mapping[str, Any],
     locate: Locate = lambda path: "policy",
     listing: Listing | None = None,
+    manifests: Sequence[Manifest] = (),
 ) -> Policy:
     """Raises InputError, which names each bad key and its place."""
     try:
@@ -38,18 +40,22 @@ def read_policy(
         raise InputError("\n".join(_explain(e, locate) for e in errors[:_MOST_ERRORS])) from None
     plain = json.loads(json.dumps(document, default=_as_json))
     rules = tuple(
-        rule.model_copy(
-            update={
-                "number": index + 1,
-                "origin": locate(("rules", index)),
-                "written": _spelled_out(plain["rules"][index]),
-            }
-        )
+        _placed(rule, index + 1, locate(("rules", index)), plain["rules"][index])
         for index, rule in enumerate(valid.rules)
     )
-    projects = tuple(dict.fromkeys(valid.projects))
-    return valid.model_copy(
-        update={"projects": projects, "rules": rules, "document": plain, "listing": listing}
+    implied = [(manifest.path, rule) for manifest in manifests for rule in manifest.rules]
+    dbt_rules = tuple(
+        _placed(Rule.model_validate(rule), number, path, rule)
+        for number, (path, rule) in enumerate(implied, -len(implied))
+    )
+    own = {"projects": tuple(dict.fromkeys(valid.projects)), "rules": rules, "document": plain}
+    sources = {"listing": listing, "manifests": tuple(manifests), "dbt_rules": dbt_rules}
+    return valid.model_copy(update=own | sources)
+
+
+def _placed(rule: Rule, number: int, origin: str, written: Mapping[str, Any]) -> Rule:
+    return rule.model_copy(
+        update={"number": number, "origin": origin, "written": _spelled_out(written)}
     )
 
 
@@ -62,24 +68,37 @@ def serialise(policy: Policy) -> dict[str, Any]:
         "source": json.dumps(policy.document),
         "origins": [rule.origin for rule in policy.rules],
         "listing": policy.listing and list(policy.listing),
+        "dbt": [[manifest.path, manifest.rules] for manifest in policy.manifests],
     }
 
 
 def deserialise(stored: Mapping[str, Any]) -> Policy:
     """A deferred sensor of format 1 stored only `source`, and as a mapping."""
-    source, origins, listing = stored["source"], stored.get("origins"), stored.get("listing")
-
-    def locate(path: KeyPath) -> str:
-        is_rule = origins and len(path) > 1 and path[0] == "rules"
-        return str(stored["origins"][path[1]]) if is_rule else "policy"
-
+    source, listing = stored["source"], stored.get("listing")
     document = json.loads(source) if isinstance(source, str) else source
-    return read_policy(document, locate, Listing(*listing) if listing else None)
+    manifests = [Manifest(*own) for own in stored.get("dbt", ())]
+    locate = _by_origins(stored.get("origins"))
+    return read_policy(document, locate, Listing(*listing) if listing else None, manifests)
 
 
-def with_history(policy: Policy, place: TableRef) -> Policy:
-    document = {**policy.document, "history": f"{place.project}.{place.dataset}"}
-    return deserialise(serialise(policy) | {"source": document})
+def amended(policy: Policy, manifests: Sequence[Manifest] = (), **keys: Any) -> Policy:
+    """With other top-level keys, or with its manifests."""
+    locate = _by_origins([rule.origin for rule in policy.rules])
+    return read_policy(
+        {**policy.document, **keys}, locate, policy.listing, manifests or policy.manifests
+    )
+
+
+def with_history(policy: Policy, place: TableRef, **keys: Any) -> Policy:
+    return amended(policy, history=f"{place.project}.{place.dataset}", **keys)
+
+
+def _by_origins(origins: Sequence[str] | None) -> Locate:
+    def locate(path: KeyPath) -> str:
+        number = path[1] if len(path) > 1 and path[0] == "rules" else None
+        return origins[number] if origins and isinstance(number, int) else "policy"
+
+    return locate
 
 
 def _as_json(value: object) -> object:

@@ -7,7 +7,17 @@ from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.policy import Policy
 
-_OF_THE_TABLE = ("since", "max_age", "after", "days", "shard", "require_change", "method", "margin")
+_OF_THE_TABLE = (
+    "since",
+    "max_age",
+    "warn_after",
+    "after",
+    "days",
+    "shard",
+    "require_change",
+    "method",
+    "margin",
+)
 
 
 def refuse_idle(

@@ -3,10 +3,11 @@
 import fnmatch
 import re
 from collections.abc import Callable
+from functools import cached_property
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef, split_name
-from airflow_bqmeta.model.shards import is_family
+from airflow_bqmeta.model.shards import family_name, is_family
 
 MAX_PATTERN_LENGTH = 2_000
 MAX_REGEX_REPEATS = 100_000  # the regex engine unrolls counted repeats in memory
@@ -42,7 +43,7 @@ class SafeRegex:
 
 
 def _is_literal(glob: str) -> bool:
-    return not any(mark in glob for mark in "*?[")
+    return not ("*" in glob or "?" in glob or "[" in glob)
 
 
 def _matcher(glob: str) -> Callable[[str], object]:
@@ -64,6 +65,8 @@ class Pattern:
         self._project, self._dataset, self._table = map(
             _matcher, (self.project, self.dataset, self.table)
         )
+        is_one_name = _is_literal(self.table) and not is_family(self.table)
+        self.literal_table = self.table if is_one_name else None
 
     def __repr__(self) -> str:
         return f"Pattern({self.text!r})"
@@ -77,19 +80,15 @@ class Pattern:
         return self.dataset if _is_literal(self.dataset) else None
 
     @property
-    def literal_table(self) -> str | None:
-        return self.table if _is_literal(self.table) else None
-
-    @property
     def is_full_name(self) -> bool:
-        return _is_literal(self.dataset) and _is_literal(self.table)
+        return self.literal_table is not None and _is_literal(self.dataset)
 
-    @property
+    @cached_property
     def family(self) -> str | None:
-        """The family that this pattern spells out, as `events_*` does."""
-        stem = self.table[:-1]
-        spelled = is_family(self.table) and _is_literal(stem) and not stem[-1].isalnum()
-        return self.table if spelled else None
+        """The family that this pattern spells out, as `events_*` and `web_YYYYMM` do."""
+        stem = self.table.removesuffix("*")
+        is_spelled = is_family(self.table) and _is_literal(stem)
+        return self.table if is_spelled and (stem == self.table or not stem[-1].isalnum()) else None
 
     def reaches(self, project: str, dataset: str) -> bool:
         """Whether it could match a table of this dataset."""
@@ -98,7 +97,11 @@ class Pattern:
     def takes_whole(self, project: str, dataset: str) -> bool:
         return self._regex is None and self.table == "*" and self.reaches(project, dataset)
 
-    def matches(self, ref: TableRef) -> bool:
+    def matches(self, ref: TableRef, shard: str | None = None) -> bool:
+        """A family is also taken in through `shard`, unless the pattern names only that shard."""
+        if shard and not self.literal_table and self.matches(ref._replace(table=shard)):
+            return True
         if self._regex:
             return any(map(self._regex.matches, (f"{ref.dataset}.{ref.table}", str(ref))))
-        return bool(self._table(ref.table)) and self.reaches(ref.project, ref.dataset)
+        is_taken = self._table(ref.table) or (self.family and family_name(ref.table) == self.family)
+        return bool(is_taken) and self.reaches(ref.project, ref.dataset)

@@ -9,15 +9,17 @@ from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from airflow_bqmeta.model.calendar import Calendar, DayRange
+from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import OWN_TABLES, TableRef
-from airflow_bqmeta.model.shards import is_family
+from airflow_bqmeta.model.shards import is_family, stem_of
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.policy import values
+from airflow_bqmeta.policy.dbt.model import Manifest
 from airflow_bqmeta.policy.patterns import Pattern, SafeRegex
-from airflow_bqmeta.policy.settings import Duration, Section, Settings, one_of
+from airflow_bqmeta.policy.settings import Duration, Section, Settings, WorkingTables, one_of
 
 MAX_RULES = 5_000
 
@@ -50,15 +52,27 @@ class Prices(Section):
 class Rule(Settings):
     tables: Patterns = Field(min_length=1)
 
-    number: int = Field(default=0, exclude=True)  # from 1
+    number: int = Field(default=0, exclude=True)  # from 1; those from dbt come first, below 0
     origin: str = Field(default="", exclude=True)  # such as "bqmeta.yaml, line 12"
     # Its settings as they were written, nulls included, with short forms spelled out.
     written: dict[str, Any] = Field(default={}, exclude=True)
 
-    def takes(self, pattern: Pattern, ref: TableRef) -> bool:
-        if self.family_of(pattern) and is_family(ref.table) and pattern.family != ref.table:
+    @model_validator(mode="after")
+    def _warns_first(self) -> Rule:
+        warn_after, max_age = self.freshness.warn_after, self.freshness.max_age
+        if warn_after and max_age and warn_after > max_age:
+            raise InputError("`warn_after` is longer than `max_age`, so it would never warn.")
+        return self
+
+    @property
+    def is_from_dbt(self) -> bool:
+        return self.number < 0
+
+    def takes(self, pattern: Pattern, ref: TableRef, shard: str | None) -> bool:
+        family = self.family_of(pattern)
+        if family and is_family(ref.table) and stem_of(family) != stem_of(ref.table):
             return False
-        return pattern.matches(ref)
+        return pattern.matches(ref, shard)
 
     def family_of(self, pattern: Pattern) -> str | None:
         """With `shard`, `events_*` means that one family and no other."""
@@ -66,6 +80,8 @@ class Rule(Settings):
 
     def full_name(self, pattern: Pattern) -> str | None:
         """The table or family that the pattern names in full, if it does."""
+        if self.is_from_dbt and not self.freshness.has_limit:  # a model need not be built yet
+            return None
         name = pattern.literal_table or self.family_of(pattern)
         return name if pattern.literal_dataset else None
 
@@ -93,6 +109,11 @@ class Policy(Section):
     timeout: Duration = timedelta(minutes=15)
     trocco: bool = False
     lineage: bool = False
+    dbt: Annotated[
+        tuple[Annotated[str, PlainValidator(values.parse_path)], ...],
+        BeforeValidator(values.as_list),
+    ] = ()
+    working_tables: WorkingTables = "skip"
     prices: Prices = Field(default_factory=Prices)
     exclude: Patterns = ()
     rules: tuple[Rule, ...] = Field(default=(), max_length=MAX_RULES)
@@ -100,6 +121,8 @@ class Policy(Section):
 
     document: dict[str, Any] = Field(default={}, exclude=True)  # all of it, as JSON holds it
     listing: Listing | None = Field(default=None, exclude=True)
+    manifests: tuple[Manifest, ...] = Field(default=(), exclude=True)  # once `dbt` has been read
+    dbt_rules: tuple[Rule, ...] = Field(default=(), exclude=True)
 
     @cached_property
     def history(self) -> TableRef:
@@ -134,28 +157,29 @@ class Policy(Section):
         """Other tables in the history's dataset are watched like any."""
         return ref.table in OWN_TABLES and ref[:2] == self.history[:2]
 
-    def excludes(self, ref: TableRef) -> bool:
+    def excludes(self, ref: TableRef, shard: str | None = None) -> bool:
+        """Here and below, `shard` is a family's newest. A glob that matches it takes the family."""
         rules = self._rules_in(ref)
         if rules.skipped or self.is_own(ref):
             return True
-        if rules.excludes and any(pattern.matches(ref) for pattern in rules.excludes):
+        if rules.excludes and any(pattern.matches(ref, shard) for pattern in rules.excludes):
             return True
         # In a tblmonit file, `events_*` stands for shards, and not for a plain `events_summary`.
         return self.listing is not None and not any(
             is_family(ref.table) or not rule.family_of(pattern)
-            for rule, pattern in self.matches(ref)
+            for rule, pattern in self.matches(ref, shard)
             if rule.number <= self.listing.rules
         )
 
-    def matches(self, ref: TableRef) -> list[Match]:
+    def matches(self, ref: TableRef, shard: str | None = None) -> list[Match]:
         """The rules that take this table in, in order, each with the pattern that did."""
         rules = self._rules_in(ref)
-        found = [match for match in rules.wide if match[0].takes(match[1], ref)]
+        found = [match for match in rules.wide if match[0].takes(match[1], ref, shard)]
         exact = rules.exact.get(ref.table)
         return sorted(found + exact, key=lambda match: match[0].number) if exact else found
 
-    def settings(self, ref: TableRef) -> Settings:
-        return self.merge(self.matches(ref))
+    def settings(self, ref: TableRef, shard: str | None = None) -> Settings:
+        return self.merge(self.matches(ref, shard))
 
     def merge(self, matches: list[Match]) -> Settings:
         """A later rule overrides an earlier one, key by key."""
@@ -169,10 +193,10 @@ class Policy(Section):
             self._merged[numbers] = Settings.model_validate(merged)
         return self._merged[numbers]
 
-    def origins(self, ref: TableRef) -> dict[str, tuple[Any, Rule]]:
+    def origins(self, ref: TableRef, shard: str | None = None) -> dict[str, tuple[Any, Rule]]:
         """Each key that rules set for a table (`freshness.by`), with its value and last rule."""
         found: dict[str, tuple[Any, Rule]] = {}
-        for rule, _ in self.matches(ref):
+        for rule, _ in self.matches(ref, shard):
             for key, value in rule.written.items():
                 if not isinstance(value, dict) or not value.get("enabled", True):
                     found = {k: v for k, v in found.items() if k.partition(".")[0] != key}
@@ -186,7 +210,8 @@ class Policy(Section):
         return found
 
     def patterns(self) -> Iterator[Match]:
-        return ((rule, pattern) for rule in self.rules for pattern in rule.tables)
+        rules = (*self.dbt_rules, *self.rules)
+        return ((rule, pattern) for rule in rules for pattern in rule.tables)
 
     def places_of(self, pattern: Pattern, table: str) -> list[TableRef]:
         """Where a table that the pattern names in full can lie: once in each project."""
@@ -208,12 +233,21 @@ class Policy(Section):
     def _rules_in(self, ref: TableRef) -> _DatasetRules:
         key = ref.project, ref.dataset
         if key not in self._by_dataset:
-            self._by_dataset[key] = _DatasetRules(self, *key)
+            named = self._by_named_dataset
+            nearby = [*named.get(None, ()), *named.get(ref.dataset, ())]
+            self._by_dataset[key] = _DatasetRules(self, *key, nearby)
         return self._by_dataset[key]
 
     @cached_property
     def _by_dataset(self) -> dict[tuple[str, str], _DatasetRules]:
         return {}
+
+    @cached_property
+    def _by_named_dataset(self) -> dict[str | None, list[Match]]:
+        found = defaultdict(list)
+        for match in self.patterns():
+            found[match[1].literal_dataset].append(match)
+        return found
 
     @cached_property
     def _merged(self) -> dict[tuple[int, ...], Settings]:
@@ -228,12 +262,12 @@ class Policy(Section):
 class _DatasetRules:
     """The patterns that reach one dataset, so that a table is tried against few."""
 
-    def __init__(self, policy: Policy, project: str, dataset: str) -> None:
+    def __init__(self, policy: Policy, project: str, dataset: str, nearby: list[Match]) -> None:
         self.skipped = policy.skips_dataset(project, dataset)
         self.excludes = [p for p in policy.exclude if p.reaches(project, dataset)]
         self.wide: list[Match] = []
         self.exact: dict[str, list[Match]] = defaultdict(list)
-        for rule, pattern in policy.patterns():
+        for rule, pattern in sorted(nearby, key=lambda match: match[0].number):
             if pattern.reaches(project, dataset):
                 name = pattern.literal_table
                 (self.exact[name] if name else self.wide).append((rule, pattern))

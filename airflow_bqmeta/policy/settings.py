@@ -31,6 +31,7 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 Duration = Annotated[timedelta, PlainValidator(values.parse_duration)]
 Severity = Annotated[str, PlainValidator(one_of("error", "warn"))]
+WorkingTables = Annotated[str, PlainValidator(one_of("skip", "watch"))]
 Clock = Annotated[time, PlainValidator(values.parse_clock)]
 
 
@@ -114,11 +115,17 @@ class FreshnessSettings(Switch):
     partition: Annotated[int | str, PlainValidator(values.parse_shard)] | None = None
     require_change: bool | None = None  # None goes by the table's history
     by: Clock | None = None
+    warn_after: Duration | None = None
     max_age: Duration | None = None
 
     @property
     def is_explicit(self) -> bool:
+        """Whether a rule says when it is late. `warn_after` only adds a warning."""
         return self.by is not None or self.max_age is not None
+
+    @property
+    def has_limit(self) -> bool:
+        return self.is_explicit or self.warn_after is not None
 
     @property
     def due_slice(self) -> int | str | None:
@@ -159,6 +166,8 @@ class Settings(Section):
     schema_: SchemaSettings = Field(default_factory=SchemaSettings, alias="schema")
     inputs: Switch = Field(default_factory=Switch)
     expiry: Switch = Field(default_factory=Switch)
+    view: Switch = Field(default_factory=Switch)
+    working_tables: WorkingTables | None = None
     by_partition: bool = True
     severity: Severity | None = None
     sensitivity: Annotated[

@@ -8,10 +8,12 @@ from datetime import timedelta
 from statistics import median_low
 from zoneinfo import ZoneInfo
 
+from airflow_bqmeta.model.families import families_in
 from airflow_bqmeta.model.shards import GA4_INTRADAY
 from airflow_bqmeta.model.snapshots import Family, Snapshot
-from airflow_bqmeta.model.time import HOUR
-from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.model.time import HOUR, day_number
+from airflow_bqmeta.model.wording import by_tool, count
+from airflow_bqmeta.model.working_tables import is_working_dataset, working_table
 from airflow_bqmeta.policy.policy import Policy
 
 MOST_FAMILIES = 5
@@ -36,13 +38,21 @@ _HOMES = {
 }
 
 
-def starter_policy(policy: Policy, snapshots: Sequence[Snapshot], own_zone: str) -> str:
+def starter_policy(
+    policy: Policy, snapshots: Sequence[Snapshot], own_zone: str, manifest: str | None
+) -> str:
     """`own_zone` is this computer's, which is preferred unless it is just UTC."""
-    scratch = sorted(
-        {snapshot.dataset for snapshot in snapshots if _SCRATCH.search(snapshot.dataset)}
-    )
+    named = {snapshot.dataset for snapshot in snapshots if _SCRATCH.search(snapshot.dataset)}
+    scratch = sorted(dataset for dataset in named if not is_working_dataset(dataset))
     watched = [snapshot for snapshot in snapshots if snapshot.dataset not in scratch]
-    tables = sum(len(snapshot.tables) + len(snapshot.families) for snapshot in watched)
+    working = Counter(
+        found.tool
+        for snapshot in watched
+        for _, state in snapshot.live()
+        if (found := working_table(snapshot.ref._replace(table=state.table_id), snapshot.tables))
+    )
+    shards = sum(len(own) - 1 for snapshot in watched for own in families_in(snapshot).values())
+    tables = sum(snapshot.table_count for snapshot in watched) - shards - working.total()
     zone, zone_lines = _zone(watched, own_zone)
     lines = [
         f"# Watches every table, new ones too: now {count(tables, 'table')} in "
@@ -54,6 +64,12 @@ def starter_policy(policy: Policy, snapshots: Sequence[Snapshot], own_zone: str)
         *zone_lines,
         "",
     ]
+    if manifest:
+        lines += ["# Uncomment to use dbt's source freshness, owners, lineage and exposures."]
+        lines += [f"# dbt: {json.dumps(manifest, ensure_ascii=False)}", ""]
+    if working:
+        lines += [f"# Skipped, since tools make them for their own use: {by_tool(working)}."]
+        lines += ["# working_tables: watch", ""]
     if scratch:
         lines += ["exclude:  # their names look like scratch space"]
         lines += [f'  - "{dataset}.*"' for dataset in scratch]
@@ -87,7 +103,7 @@ def _example_rules(snapshots: Sequence[Snapshot], zone: ZoneInfo) -> list[str]:
         for name, family in snapshot.families.items()
         if family.shard_count > 1 and name != GA4_INTRADAY
     ]
-    families.sort(key=lambda pair: (pair[1].newest_day, pair[1].rows), reverse=True)
+    families.sort(key=lambda pair: (pair[1].newest_number, pair[1].rows), reverse=True)
     lines = []
     for name, family in families[:MOST_FAMILIES]:
         shards = count(family.shard_count, "shard")
@@ -109,7 +125,7 @@ def _usual_deadline(family: Family, zone: ZoneInfo) -> str:
     lags = []
     for day, shard in family.shards.items():
         made = shard.created.astimezone(zone)
-        lags.append(made.date() - day + timedelta(hours=made.hour + 1))
+        lags.append(timedelta(days=day_number(made) - day, hours=made.hour + 1))
     lag = max(median_low(lags) + DEADLINE_SLACK, timedelta())
     shard_key = {0: "today", 1: "yesterday"}.get(lag.days, min(lag.days, 9999))
     return f'{{by: "{lag.seconds // HOUR:02}:00", shard: {shard_key}}}'

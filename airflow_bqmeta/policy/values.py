@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime, time, timedelta
+from os import PathLike
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -15,6 +16,7 @@ _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|us|[wdhms]) ?")
 _LONGEST = timedelta(days=3660)
 _SHARD_DAYS_BACK = {"today": 0, "yesterday": 1}
 MONTH_START = "month_start"
+LONGEST_OWNER = 100
 
 
 def as_list(value: Any) -> list[Any]:
@@ -160,9 +162,14 @@ def parse_channel(value: Any) -> str:
 
 
 def parse_owner(value: Any) -> str:
-    if not re.fullmatch(r"[UWS][A-Z0-9]{2,20}", str(value)):
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= LONGEST_OWNER:
         raise InputError(
-            f"{value!r} is not a Slack id, and Slack cannot mention a name. "
-            "Copy the member or group id, like U012AB3CD or S012AB3CD."
+            f"Give a Slack id such as U012AB3CD, or a name of up to {LONGEST_OWNER} characters."
         )
+    return value.strip()
+
+
+def parse_path(value: Any) -> str:
+    if not isinstance(value, str | PathLike) or not str(value) or "\0" in str(value):
+        raise InputError(f"{value!r} is not a file's path. Write it like target/manifest.json.")
     return str(value)

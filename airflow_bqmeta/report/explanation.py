@@ -10,7 +10,7 @@ from rich.text import Text
 
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.report.series import Json
-from airflow_bqmeta.report.text import printable
+from airflow_bqmeta.report.text import affected_in_words, printable
 
 _STYLES = {"fail": "bold red", "unknown": "bold yellow", "warn": "yellow", "ok": "green"}
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
@@ -53,10 +53,7 @@ def explanation(story: Json) -> Iterator[RenderableType]:
     growth = story["growth"]
     learned = [("Loads", growth["summary"]), ("Schedule", story["schedule"]["summary"])]
     yield section("How it is judged", learned)
-    rules = [
-        (f"{rule['key']}: {rule['value']}", f"rule {rule['rule']} ({rule['origin']})")
-        for rule in story["rules"]
-    ]
+    rules = [(f"{rule['key']}: {rule['value']}", _origin(rule)) for rule in story["rules"]]
     yield section("Rules", rules or [("No rule takes this table in, so the defaults apply.",)])
     if story["slices"]:
         marks = {True: Text("failed", _STYLES["fail"]), False: Text()}
@@ -68,12 +65,17 @@ def explanation(story: Json) -> Iterator[RenderableType]:
         yield section("Recent loads", map(_load, reversed(story["loads"])), columns)
 
 
+def _origin(rule: Json) -> str:
+    return f"rule {rule['rule']} ({rule['origin']})" if rule["rule"] else f"dbt ({rule['origin']})"
+
+
 def _finding(finding: Json) -> Iterator[Sequence[str | Text]]:
     warns = finding["status"] == "fail" and finding["severity"] == "warn"
     yield _status("warn" if warns else finding["status"]), finding["check"], finding["message"]
     context = finding.get("context", {})
     if upstream := context.get("upstream"):
         yield "", "", f"Because of {upstream}"
+    yield from (("", "", f"It {words}") for words in affected_in_words(context))
     if job := context.get("job"):
         words = {"id": "Job", "user": "run by", "dag": "DAG", "task": "task"}
         yield "", "", ", ".join(f"{word} {job[key]}" for key, word in words.items() if job.get(key))

@@ -11,7 +11,7 @@ from airflow_bqmeta.checks.lateness.describe import describe_schedules
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar
-from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.model.findings import FRESHNESS, Finding, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.time import EPOCH_DAY, HOUR, from_seconds
@@ -33,7 +33,9 @@ class Story:
     @property
     def status(self) -> str:
         status = table_status(self.findings)
-        return Status.SKIPPED.value if self.shows_nothing and status == Status.OK else status
+        is_judged = any(f.check == FRESHNESS and f.status is Status.OK for f in self.findings)
+        is_blank = self.shows_nothing and status == Status.OK and not is_judged
+        return Status.SKIPPED.value if is_blank else status
 
     def to_json(self) -> Json:
         findings = [finding.to_json() for finding in sorted(self.findings, key=lambda f: f.rank)]
@@ -89,7 +91,7 @@ def tell(findings: Mapping[Target, list[Finding]], question: Question) -> list[S
                 "deadline": schedule.deadline and f"{schedule.deadline:%H:%M}",
                 "next_due": schedule.next_due and schedule.next_due.isoformat(),
             },
-            "rules": _rules(target.ref, question.policy),
+            "rules": _rules(target, question.policy),
         }
         charts = {
             "loads": series.load_series(growth.loads, target, calendar),
@@ -128,10 +130,15 @@ def _state(target: Target, calendar: Calendar) -> Json:
     }
 
 
-def _rules(ref: TableRef, policy: Policy) -> list[Json]:
+def _rules(target: Target, policy: Policy) -> list[Json]:
     return [
-        {"key": key, "value": _as_written(value), "rule": rule.number, "origin": rule.origin}
-        for key, (value, rule) in policy.origins(ref).items()
+        {
+            "key": key,
+            "value": _as_written(value),
+            "rule": None if rule.is_from_dbt else rule.number,
+            "origin": rule.origin,
+        }
+        for key, (value, rule) in policy.origins(target.ref, target.live_ref.table).items()
     ]
 
 

@@ -3,14 +3,15 @@
 import io
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from airflow_bqmeta.model.findings import Finding, RunResult, Status
-from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.model.wording import count, listed
 
 NARROWEST_SENTENCE = 44  # with fewer columns left for it, a sentence goes under its row
 _GAP, _INDENT = "  ", "    "
@@ -48,15 +49,24 @@ def aligned(
     return Text("\n").join(lines)
 
 
-def recovery_lines(findings: Sequence[Finding]) -> list[Text]:
-    """The statements that would recover what was lost, each on a line of its own to copy."""
+def detail_lines(findings: Sequence[Finding]) -> list[Text]:
+    """What each failure reaches, and on a line of its own to copy, its recovery statement."""
     lines = []
     for finding in findings:
-        if recovery := (finding.context or {}).get("recovery"):
+        context = finding.context or {}
+        lines += [f"{finding.table} {words}" for words in affected_in_words(context)]
+        if recovery := context.get("recovery"):
             until = f"{datetime.fromisoformat(recovery['until']):%a %Y-%m-%d %H:%M}"
-            statement = recovery["statement"]
-            lines.append(printable(f"To recover {finding.table}, until {until}:\n  {statement}"))
-    return lines
+            lines.append(f"To recover {finding.table}, until {until}:\n  {recovery['statement']}")
+    return list(map(printable, dict.fromkeys(lines)))
+
+
+def affected_in_words(context: Mapping[str, Any]) -> Iterator[str]:
+    if total := context.get("view_count"):
+        yield f"affects {count(total, 'view')}: {listed(context['views'], total)}"
+    if total := context.get("exposure_count"):
+        names = [exposure["name"] for exposure in context["exposures"]]
+        yield f"reaches {count(total, 'dbt exposure')}: {listed(names, total)}"
 
 
 def summary_line(result: RunResult) -> str:
@@ -67,7 +77,7 @@ def summary_line(result: RunResult) -> str:
 def findings_text(findings: Sequence[Finding]) -> str:
     """The table as plain text, for a log."""
     out = io.StringIO()
-    parts = findings_table(findings), *recovery_lines(findings)
+    parts = findings_table(findings), *detail_lines(findings)
     Console(file=out, color_system=None).print(*parts, sep="\n", soft_wrap=True)
     return out.getvalue().rstrip()
 

@@ -30,11 +30,13 @@ from airflow_bqmeta.model.states import (
     SHARD,
     States,
 )
+from airflow_bqmeta.model.views import ViewRecord
 
 # In a packed state, the INFERRED column carries the row's kind.
 _KINDS = ("table", "inferred", "schema", "family", "gone", "full", "delta", "unreadable")
 _SEEN, _INFERRED, _SCHEMA, _TOTALS, _GONE, _FULL, _DELTA, _UNREADABLE = range(len(_KINDS))
 _SLICES = "$"  # ends the name under which a table's slices are packed
+_VIEW = "@"  # and a view's record
 
 
 def packed_sql(snapshots: TableRef, where: str, *, exact: bool = False) -> str:
@@ -50,8 +52,10 @@ def packed_sql(snapshots: TableRef, where: str, *, exact: bool = False) -> str:
     return f"""\
 WITH recorded AS (
   SELECT {moment} AS moment, project_id, dataset_id, snapshot_at,
-    CASE kind {kind} WHEN 'partition' THEN {_SEEN} WHEN 'partitioning' THEN {_SCHEMA} END AS code,
-    IF(kind IN ('partition', 'partitioning'), CONCAT(table_id, '{_SLICES}'),
+    CASE kind {kind} WHEN 'partition' THEN {_SEEN} WHEN 'partitioning' THEN {_SCHEMA}
+      WHEN 'view' THEN {_SCHEMA} END AS code,
+    IF(kind IN ('partition', 'partitioning', 'view'),
+      CONCAT(table_id, IF(kind = 'view', '{_VIEW}', '{_SLICES}')),
       IF({shard_day} IS NULL, IFNULL(table_id, ''), {FAMILY_SQL})) AS name,
     IF(kind = 'partition', CAST(JSON_VALUE(detail, '$.id') AS INT64),
       COALESCE(UNIX_DATE({shard_day}) + 719163, shard_count, 0)) AS shard,
@@ -66,7 +70,7 @@ WITH recorded AS (
       IFNULL(CAST({unix}(expiration_time) AS STRING), '')), NULL) AS facts,
     IF(kind = 'schema', CONCAT(CAST(UNIX_SECONDS(snapshot_at) AS STRING), '|',
       JSON_VALUE(detail, '$.digest'), '|', TO_JSON_STRING(JSON_QUERY(detail, '$.changes'))),
-      IF(kind = 'partitioning', CONCAT(CAST(UNIX_MICROS(snapshot_at) AS STRING), '|',
+      IF(kind IN ('partitioning', 'view'), CONCAT(CAST(UNIX_MICROS(snapshot_at) AS STRING), '|',
       TO_JSON_STRING(detail)), NULL)) AS schema_facts
   FROM {sql_name(snapshots)}
   WHERE project_id IN UNNEST(@projects) AND {where}
@@ -114,11 +118,14 @@ def _dataset(history: DatasetHistory, named: dict[str, list[Any]], micros: int) 
     states = _numbers(",".join(row[2] for row in named.values() if row[2]), COLUMNS)
     states[:, MODIFIED] = states[:, SEEN] - states[:, MODIFIED]
     states[:, CREATED] = states[:, MODIFIED] - states[:, CREATED]
-    end, slices = 0, {}
+    end, slices, views = 0, {}, {}
     for name, (count, facts, _, schema) in named.items():
         start, end = end, end + int(count)
         if name.endswith(_SLICES):
             slices[name[:-1]] = _slices(states[start:end], schema, 1_000_000 // micros)
+            continue
+        if name.endswith(_VIEW):
+            views[name[:-1]] = ViewRecord.from_json(json.loads(schema.partition("|")[2]))
             continue
         listed, table_type, expires = _facts(facts, micros) if facts else (0, TABLE, None)
         table = history.tables[name] = TableHistory(states[start:end], table_type or TABLE)
@@ -131,6 +138,8 @@ def _dataset(history: DatasetHistory, named: dict[str, list[Any]], micros: int) 
             table.gone_at = int(fulls[fulls > listed][0])  # as where an import ends
     for name, own in slices.items():
         history.tables.setdefault(name, TableHistory(NO_STATES)).slices = own
+    for name, record in views.items():
+        history.tables.setdefault(name, TableHistory(NO_STATES)).view = record
     return history
 
 

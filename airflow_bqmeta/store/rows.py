@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from airflow_bqmeta.model.calendar import Calendar
@@ -12,7 +12,7 @@ from airflow_bqmeta.model.schemas import Columns, SchemaRecord
 from airflow_bqmeta.model.slices import Partitioning, Slices, SliceState
 from airflow_bqmeta.model.snapshots import Family, Snapshot, TableState
 from airflow_bqmeta.model.states import MODIFIED, ROWS, SHARD, SIZE
-from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
 
 Row = dict[str, Any]
 
@@ -36,6 +36,8 @@ def changed_rows(
             rows += _changed_slices(
                 name, old.slices if old else None, table.slices, to_seconds(now)
             )
+            if view := snapshot.views.get(name):
+                rows.append({"kind": "view", "table_id": name, "detail": view.to_json()})
         elif old and old.gone_at is None:
             rows.append({"kind": "gone", "table_id": name})
     repeated = after.snapshot_times is before.snapshot_times and not full
@@ -76,8 +78,8 @@ def _live_rows(
         return
     if restate or (old and new.totals is not old.totals):
         yield _family_row(name, family) | expires
-    added = new.states[len(old.states) if old else 0 :, SHARD].tolist()
-    days = {*map(date.fromordinal, added), *([family.newest_day] if restate else [])}
+    added = new.states[len(old.states) if old else 0 :, SHARD] - EPOCH_DAY
+    days = {*added.tolist(), *([family.newest_number] if restate else [])}
     yield from (_table_row(family.shards[day]) for day in sorted(days & family.shards.keys()))
 
 

@@ -16,21 +16,20 @@ def recorded_columns(
 ) -> dict[TableRef, Columns]:
     """By digest, not the latest: another run may have recorded the new schema meanwhile."""
     sql = f"""\
-SELECT project_id, dataset_id, table_id, recorded FROM (
-  SELECT project_id, dataset_id, table_id, TO_JSON_STRING(detail) AS recorded, ROW_NUMBER() OVER (
-    PARTITION BY project_id, dataset_id, table_id ORDER BY snapshot_at DESC) AS place
+SELECT recorded_as, ANY_VALUE(TO_JSON_STRING(detail)) FROM (
+  SELECT CONCAT(project_id, '.', dataset_id, '.', JSON_VALUE(detail, '$.digest')) AS recorded_as,
+    detail
   FROM {sql_name(table.ref)}
   WHERE snapshot_at >= @start AND snapshot_at <= @now AND kind = 'schema'
-    AND CONCAT(project_id, '.', dataset_id, '.', table_id, '.', JSON_VALUE(detail, '$.digest'))
-      IN UNNEST(@tables)
 )
-WHERE place = 1"""
-    found = {}
-    wanted = [f"{ref}.{digest}" for ref, digest in digests.items()]
+WHERE recorded_as IN UNNEST(@digests)
+GROUP BY recorded_as"""
+    keys = {ref: str(ref._replace(table=digest)) for ref, digest in digests.items()}
+    found, wanted = {}, sorted(set(keys.values()))
     for first in range(0, len(wanted), NAMES_PER_QUERY):
-        names = wanted[first : first + NAMES_PER_QUERY]
-        rows = table.bigquery.query(sql, table.location, start=start, now=now, tables=names)
-        for *name, detail in rows:
+        own = wanted[first : first + NAMES_PER_QUERY]
+        rows = table.bigquery.query(sql, table.location, start=start, now=now, digests=own)
+        for key, detail in rows:
             columns = json.loads(detail)["columns"].items()
-            found[TableRef(*name)] = {path: kind for path, kind in columns if kind}
-    return found
+            found[key] = {path: kind for path, kind in columns if kind}
+    return {ref: found[key] for ref, key in keys.items() if key in found}

@@ -9,7 +9,7 @@ from operator import itemgetter
 from airflow_bqmeta.bigquery.client import sql_name
 from airflow_bqmeta.model.history import DatasetHistory, table_state
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import monitored_name
+from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.model.slices import SliceReading, SliceState
 from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, TableState, fold
 from airflow_bqmeta.model.states import INFERRED, MODIFIED, ROWS, SHARD, SIZE
@@ -74,7 +74,7 @@ class _Replica:
         if news.last_full or news.gone:
             self._states, self._totals = {}, {}
         if gone := {name for name, table in news.tables.items() if table.gone_at}:
-            self._states = {n: s for n, s in self._states.items() if monitored_name(n) not in gone}
+            self._states = {n: s for n, s in self._states.items() if stored_name(n) not in gone}
         earlier = defaultdict(list)
         for name, table in news.tables.items():
             for row in table.states.tolist():
@@ -89,6 +89,7 @@ class _Replica:
         snapshot.gone, snapshot.listed = news.gone, bool(news.last_full)
         snapshot.earlier.update(earlier)
         snapshot.schemas = {name: t.schema for name, t in news.tables.items() if t.schema}
+        snapshot.views = {name: t.view for name, t in news.tables.items() if t.view}
         for name, table in news.tables.items():
             if slices := table.slices:
                 rows = slices.states[:, [SHARD, ROWS, SIZE, MODIFIED]].tolist()

@@ -227,3 +227,18 @@ def test_the_daily_example_reports_each_fault_once(airflow, scene, slack):
     assert run.states == {"snapshot": "success", "growth": "failed", "freshness": "failed"}
     said = "\n".join(texts(slack))
     assert [said.count(f"🔴 acme-prod.raw_app.{name}") for name in names] == [0, 1, 1, 1]
+
+
+def test_warn_after_a_view_and_a_manifest_at_a_gate(airflow, tables, scene):
+    scene.table("p.d.view", sql="SELECT * FROM d.old")
+    scene.table("p.raw.orders", 10, ago(hours=13), LONG_AGO)
+    manifest = EXAMPLES.parent / "tests/policy/dbt/manifest_1.8.json"
+    run = airflow.run(f"""
+        Gate = BigQueryFreshnessCheckOperator
+        Gate(task_id="warns", tables="p.d.old", warn_after="1d", max_age="5d")
+        Gate(task_id="view", tables="p.d.view", max_age="1d")
+        Gate(task_id="dbt", tables="p.raw.orders", config={{"dbt": "{manifest}"}})
+    """)
+    assert run.states == {"warns": "success", "view": "failed", "dbt": "failed"}
+    assert run.problems("warns") == [("p.d.old", "freshness")]
+    assert run.xcom("dbt")["findings"][0]["context"]["exposure_count"] == 2

@@ -11,6 +11,7 @@ SURFACE = {
     "operators": {
         "BigQueryFreshnessCheckOperator": (
             f"{TASK} tables since partition severity by after days max_age shard require_change "
+            "warn_after "
             "sensitivity min_rows"
         ),
         "BigQueryGrowthCheckOperator": (

@@ -221,3 +221,20 @@ def test_a_file_in_the_looser_spellings_works_as_it_is(cli, scene):
     found = cli.json("check", "--only", "freshness", now=NOON)["findings"]
     failed = [f["table"] for f in found if f["status"] == "fail"]
     assert failed == ["acme-prod.sales.invoices", "acme-prod.web.visits_*"]
+
+
+def test_a_pattern_under_a_plain_dataset_is_read_with_a_warning(cli, caplog):
+    (cli.folder / "readme.toml").write_text("""
+        [[FlexProject]]
+        ID = "acme-prod"
+        [[FlexProject.Dataset]]
+        ID = "sales"
+        [[FlexProject.Dataset.TableConfig]]
+        FlexTable = "*"
+        DateForShards = "ONE_DAY_AGO"
+        DurationThreshold = "4h"
+    """)
+    assert stale(cli, "freshness", "readme.toml") == ["acme-prod.sales.refunds"]
+    assert "TableConfig 1 (*): FlexTable is read as a pattern" in caplog.text
+    assert 'Table = "invoices"' in cli("config", "expand", "readme.toml").stdout
+    assert "acme-prod.sales.*" in cli("config", "convert", "readme.toml").stdout

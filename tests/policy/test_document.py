@@ -9,7 +9,8 @@ import pytest
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.arguments import Arguments
 from airflow_bqmeta.policy.document import deserialise, serialise
-from airflow_bqmeta.policy.tblmonit.convert import policy_from_toml
+from airflow_bqmeta.policy.tblmonit.convert import policy_of
+from airflow_bqmeta.policy.tblmonit.parse import parse_table_list
 from airflow_bqmeta.policy.yaml_file import parse_policy
 from tests.builders import policy
 
@@ -51,7 +52,7 @@ def test_each_rule_keeps_its_file_and_line():
 
 @pytest.mark.parametrize("with_arguments", [False, True])
 def test_a_tblmonit_policy_still_watches_only_what_it_lists(with_arguments):
-    original = policy_from_toml(TABLE_LIST, "t.toml")
+    original = policy_of(parse_table_list(TABLE_LIST, "t.toml"))
     if with_arguments:  # their rule takes in every table, but lists none
         arguments = Arguments("t.toml", rule={"severity": "warn"})
         original = arguments.policy(lambda: "p", lambda path, listed=original: listed)

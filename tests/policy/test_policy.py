@@ -66,7 +66,7 @@ def test_a_check_goes_off_and_on_again():
         ("projects: [p]\nrules:\n- tables: a.b\n  growth: {method: bnad}", 4, "'band'"),
         ("projects: [p]\nrules:\n- tables: a.b\n  growth: {margin: -1}", 4, "equal to 0"),
         ("projects: [p]\nrules:\n- tables: a.b\n  channel: #data", 4, '"#name"'),
-        ("projects: [p]\nrules:\n- tables: a.b\n  owner: alice", 4, "U012AB3CD"),
+        ("projects: [p]\nrules:\n- tables: a.b\n  owner: [a, b]", 4, "U012AB3CD"),
     ],
 )
 def test_an_error_names_the_file_the_line_and_the_fix(text, line, fix):

@@ -27,9 +27,8 @@ from airflow_bqmeta.model.jobs import (
     JobLog,
     JobsError,
     looks_temporary,
-    monitored,
 )
-from airflow_bqmeta.model.loads import loads_by_table
+from airflow_bqmeta.model.loads import steady_name
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.trocco.api import TroccoError
@@ -60,6 +59,7 @@ class _JobReader:
     ) -> None:
         self._session, self._question = session, question
         self._tables = LiveTables(question, snapshots)
+        self._monitored = self._tables.monitored
         self._policy, self._now = session.policy, session.now
         self.log = JobLog()
 
@@ -71,14 +71,17 @@ class _JobReader:
             if self._policy.trocco:
                 self._read_trocco(wanted)
             self._search({ref: t for ref, t in wanted.items() if not self._is_troccos(ref, t)})
+        loaded = {steady_name(r) for r, own in log.loads.items() if any(j.succeeded for j in own)}
         for ref, loads in list(log.loads.items()):
             loads[:] = sorted(map(self._without_excluded, loads), key=lambda job: job.last_active)
             for job in loads:
                 self._note_writer(ref, job)
-            if ref not in wanted and self._tables.is_absent(ref) and not looks_temporary(ref):
+            was_retried = steady_name(ref) != ref and steady_name(ref) in loaded
+            is_temporary = was_retried or looks_temporary(ref)
+            if ref not in wanted and self._tables.is_absent(ref) and not is_temporary:
                 log.never_made.append(ref)
         for ref in wanted:  # a shard that is named in full is judged on its own
-            if (family := monitored(ref)) != ref:
+            if (family := self._monitored(ref)) != ref:
                 log.loads[ref] = [job for job in log.loads.get(family, ()) if job.table == ref]
 
     def read_lineage(self) -> None:
@@ -99,7 +102,7 @@ class _JobReader:
                 self._error(project, INPUTS, f"has no lineage: {_NO_PERMISSION}", "warn")
             else:
                 self._error(project, INPUTS, f"its jobs in {location} could not be read: {answer}")
-        self.log.lineage = build_lineage(traces, self._tables.is_temporary)
+        self.log.lineage = build_lineage(traces, self._tables.is_temporary, self._monitored)
 
     def _without_excluded(self, job: Job) -> Job:
         return replace(job, error=without_excluded(job.error, self._question)) if job.error else job
@@ -132,13 +135,13 @@ class _JobReader:
         owners, searched = {ref.project for ref in wanted}, set()
         for project in sorted(self._policy.projects, key=lambda project: project not in owners):
             sought = {
-                monitored(ref): table
+                self._monitored(ref): table
                 for ref, table in wanted.items()
                 if ref.project == project
                 or (
                     ref.project in searched
                     and ref not in self.log.silent
-                    and _written_since(table, loads.get(monitored(ref), ()), SAME_WRITE)
+                    and _written_since(table, loads.get(self._monitored(ref), ()), SAME_WRITE)
                 )
             }
             searched.add(project)
@@ -148,11 +151,11 @@ class _JobReader:
             try:
                 jobs += search.run()
             except BigQueryError as error:
-                self.log.silent.update(ref for ref in wanted if monitored(ref) in sought)
+                self.log.silent.update(ref for ref in wanted if self._monitored(ref) in sought)
                 why = _NO_PERMISSION if error.is_denied else error
                 self._error(project, LOAD, f"its loads could not be checked: {why}")
             self.log.unseen |= search.unseen
-            loads = loads_by_table(jobs, self._tables.is_temporary)
+            loads = self._tables.loads(jobs)
         for ref, own in loads.items():
             transfers = self.log.loads.get(ref, ())
             if all(own[-1].last_active - job.last_active > TRANSFER_RETIRED for job in transfers):
@@ -167,13 +170,13 @@ class _JobReader:
             why = error.explain("bigquery.jobs.get")
             self._error(project, LOAD, f"job {job_id} could not be read: {why}")
             return
-        log.loads = loads_by_table(jobs, self._tables.is_temporary)
+        log.loads = self._tables.loads(jobs)
         if jobs and not jobs[0].succeeded and (jobs[0].kind is JobKind.SCRIPT or not jobs[0].table):
             # It need not have come as far as naming its table, and a script may have rolled back.
             hit = [ref for ref in wanted if ref in log.loads] or wanted
             log.loads |= {ref: [jobs[0]] for ref in hit}
         named = {name for _, name in self._question.full_names()}
-        for ref in (ref for ref in wanted if monitored(ref) not in log.loads):
+        for ref in (ref for ref in wanted if self._monitored(ref) not in log.loads):
             log.unseen[ref] = f"job {job_id} did not load this table"
             if ref.table not in named:
                 log.silent.add(ref)
@@ -204,9 +207,9 @@ class _JobReader:
 
     def _note_writer(self, ref: TableRef, job: Job) -> None:
         """Blame a job only for the state that it left."""
-        state = self._tables.state(monitored(ref))
+        state = self._tables.state(self._monitored(ref))
         if state and job.succeeded and abs(state.written - job.last_active) <= SAME_WRITE:
-            self.log.writers[monitored(ref)] = job
+            self.log.writers[self._monitored(ref)] = job
 
     def _error(self, project: str, check: str, message: str, severity: str = "error") -> None:
         self.log.errors.append(JobsError(project, check, message, severity))

@@ -14,9 +14,11 @@ from airflow_bqmeta.bigquery.client import PAGE_ITEMS, BigQuery
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import child_jobs, get_job, list_jobs
 from airflow_bqmeta.bigquery.jobs_view import Indexed, latest_loads
-from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobKind, monitored, real_table
-from airflow_bqmeta.model.loads import HANDOVER, loads_by_table
+from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobKind
+from airflow_bqmeta.model.loads import HANDOVER, PARTITION_STANDS
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.time import ONE_DAY
+from airflow_bqmeta.model.working_tables import real_table
 
 LISTED_PAGES = 3
 LISTED_SCRIPTS = 4
@@ -53,6 +55,7 @@ class LoadSearch:
         self._bigquery, self._project, self._now = bigquery, project, now
         self._wanted, self._tables = wanted, tables
         self._scripts: dict[str, Job] = {}
+        self._standing = now - PARTITION_STANDS - ONE_DAY
         self._jobs: dict[str, Job] = {}
         self._stretches_left = MOST_STRETCHES
         self._uncounted: set[TableRef] = set()
@@ -62,8 +65,10 @@ class LoadSearch:
         """Raises BigQueryError when the project's jobs cannot be listed."""
         reached = self._list()
         unsettled = self._read_scripts() + (self._unsettled(reached) if reached else [])
+        may_hide = reached and reached > self._standing
+        by_partition = self._loaded_by_partition() if may_hide else set()
         try:
-            self._look_up(set(unsettled))
+            self._look_up({*unsettled, *by_partition}, by_partition)
         except BigQueryError as error:
             self.unseen = dict.fromkeys(unsettled, f"{_NO_VIEW}: {error}")
         if reached and any(table.timed for table in self._wanted.values()):
@@ -106,23 +111,29 @@ class LoadSearch:
 
     def _unsettled(self, after: datetime, margin: timedelta = HANDOVER) -> list[TableRef]:
         """The tables with no finished load that began well after that time."""
-        loads = loads_by_table(self._jobs.values(), self._tables.is_temporary)
+        loads = self._tables.loads(self._jobs.values())
         return [
             ref
             for ref in self._wanted
             if not any(job.ended and job.started - margin >= after for job in loads.get(ref, ()))
         ]
 
-    def _look_up(self, refs: set[TableRef]) -> None:
+    def _loaded_by_partition(self) -> set[TableRef]:
+        """An older failure can still stand in these, behind their latest load."""
+        loads = self._tables.loads(self._jobs.values())
+        return {ref for ref in self._wanted if any(job.partition for job in loads.get(ref, ()))}
+
+    def _look_up(self, refs: set[TableRef], by_partition: set[TableRef]) -> None:
         index: list[Indexed] = []
         for location in sorted(filter(None, set(map(self._tables.location, refs)))):
             here = [ref for ref in refs if self._tables.location(ref) == location]
             since = min(self._since(self._wanted[ref].written) for ref in here)
+            since = since if by_partition.isdisjoint(here) else min(since, self._standing)
             datasets = sorted({ref.dataset for ref in here})
             index += latest_loads(
                 self._bigquery, self._project, location, datasets, since, self._now
             )
-        latest = list(_latest(index, refs))
+        latest = list(self._latest(index, refs))
         self._take(latest)
         # Only now is it known what the copies copied.
         copies = (self._jobs[entry.job.id] for entry in latest if entry.job.kind is JobKind.COPY)
@@ -134,7 +145,7 @@ class LoadSearch:
             and copy_of[entry.job.table].started - self._ends(entry.job) <= HANDOVER
         )
         for source in self._uncounted & copy_of.keys():
-            self._uncounted.add(_owner(copy_of[source]))
+            self._uncounted.add(self._owner(copy_of[source]))
         self.unseen = dict.fromkeys(self._uncounted & refs, _TOO_MANY)
 
     def _take(self, entries: Iterable[Indexed]) -> None:
@@ -148,7 +159,9 @@ class LoadSearch:
         counted = [job for jobs in listed for job in jobs if job.table]
         self._keep(counted)
         ids = {job.id for job in counted}
-        self._uncounted.update(_owner(entry.job) for entry in lacking if entry.job.id not in ids)
+        self._uncounted.update(
+            self._owner(entry.job) for entry in lacking if entry.job.id not in ids
+        )
 
     def _since(self, written: datetime | None) -> datetime:
         """A table's latest load is no older than its last write, unless that was a label edit."""
@@ -164,25 +177,24 @@ class LoadSearch:
         pages = list_jobs(self._bigquery, self._project, oldest.created, newest.created)
         return [job for page in islice(pages, STRETCH_PAGES) for job in page.jobs]
 
+    def _owner(self, job: Job) -> TableRef:
+        assert job.table
+        return self._tables.monitored(real_table(job.table) or job.table)
 
-def _owner(job: Job) -> TableRef:
-    assert job.table
-    return monitored(real_table(job.table) or job.table)
-
-
-def _latest(entries: list[Indexed], refs: set[TableRef]) -> Iterator[Indexed]:
-    """Of a family's shards and a table's temporary tables, only the latest matter."""
-    by_table: dict[TableRef, list[Indexed]] = {}
-    for entry in entries:
-        if (ref := _owner(entry.job)) in refs:
-            by_table.setdefault(ref, []).append(entry)
-    for own in by_table.values():
-        latest = max((e.job.started for e in own if e.job.ended), default=own[0].job.started)
-        newest = max(real_table(e.job.table) or e.job.table for e in own if e.job.table)
-        for entry in own:
-            job = entry.job
-            if not job.ended or job.table == newest or latest - job.ended <= HANDOVER:
-                yield entry
+    def _latest(self, entries: list[Indexed], refs: set[TableRef]) -> Iterator[Indexed]:
+        """Of a family's shards and a table's temporary tables, only the latest matter."""
+        by_table: dict[TableRef, list[Indexed]] = {}
+        for entry in entries:
+            if (ref := self._owner(entry.job)) in refs:
+                by_table.setdefault(ref, []).append(entry)
+        for own in by_table.values():
+            latest = max((e.job.started for e in own if e.job.ended), default=own[0].job.started)
+            newest = max(real_table(e.job.table) or e.job.table for e in own if e.job.table)
+            for entry in own:
+                job = entry.job
+                may_stand = job.table == newest or job.partition
+                if not job.ended or may_stand or latest - job.ended <= HANDOVER:
+                    yield entry
 
 
 def _stretches(entries: list[Indexed]) -> Iterator[list[Indexed]]:

@@ -1,22 +1,45 @@
 """What the live read says of the tables that jobs name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.model.jobs import looks_temporary, monitored, real_table
+from airflow_bqmeta.model.families import families_in, live_family
+from airflow_bqmeta.model.jobs import Job, looks_temporary, monitored
+from airflow_bqmeta.model.loads import loads_by_table
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.shards import family_name, is_family
 from airflow_bqmeta.model.snapshots import TABLE, Snapshot, TableState
+from airflow_bqmeta.model.working_tables import real_table
 
 
 class LiveTables:
     def __init__(self, question: Question, snapshots: Mapping[TableRef, Snapshot]) -> None:
         self._question, self._snapshots = question, snapshots
 
+    @cached_property
+    def _families(self) -> dict[TableRef, TableState]:
+        """The newest shard of each family that a snapshot holds as single tables."""
+        return {
+            snapshot.ref._replace(table=name): family.newest
+            for snapshot in self._snapshots.values()
+            for name, members in families_in(snapshot).items()
+            if (family := live_family(name, members, snapshot.tables))
+        }
+
+    def monitored(self, ref: TableRef) -> TableRef:
+        """The name that findings use: the family's for a shard, else the table's own."""
+        family = ref._replace(table=family_name(ref.table))
+        return family if family in self._families else monitored(ref)
+
     def with_load_rule(self) -> list[TableRef]:
         """The tables whose loads are to be judged. One that is named in full need not be there."""
         question, policy = self._question, self._question.policy
         refs = [
-            r.ref._replace(table=name) for r in self._snapshots.values() for name, _ in r.live()
+            self.monitored(snapshot.ref._replace(table=name))
+            for snapshot in self._snapshots.values()
+            for name, _ in snapshot.live()
+            if not question.skips_as_working(snapshot.ref._replace(table=name), snapshot.tables)
         ]
         for pattern, name in question.full_names():
             places = policy.places_of(pattern, name)
@@ -28,24 +51,29 @@ class LiveTables:
         ]
 
     def has_load_rule(self, ref: TableRef) -> bool:
-        return self._question.policy.settings(ref).load.enabled and self._question.in_scope(ref)
+        question, state = self._question, self.state(ref) if is_family(ref.table) else None
+        shard = state.table_id if state else None
+        return question.policy.settings(ref, shard).load.enabled and question.in_scope(ref, shard)
 
     def state(self, ref: TableRef) -> TableState | None:
         """Of a table, a shard, or a family's newest shard."""
         snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))
-        return snapshot.state_of(ref.table) if snapshot else None
+        return self._families.get(ref) or (snapshot.state_of(ref.table) if snapshot else None)
 
     def is_absent(self, ref: TableRef) -> bool:
         """Whether we looked for it, and it was not there."""
         snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))
-        looked = snapshot and not snapshot.error and self._question.in_scope(monitored(ref))
-        return bool(looked) and not self.state(monitored(ref))
+        looked = snapshot and not snapshot.error and self._question.in_scope(self.monitored(ref))
+        return bool(looked) and not self.state(self.monitored(ref))
 
     def is_temporary(self, ref: TableRef) -> bool:
         """A table that is there counts as real, unless only a tool would name one so."""
         if self.state(ref):
             return real_table(ref) is not None
         return looks_temporary(ref) or self.is_absent(ref)
+
+    def loads(self, jobs: Iterable[Job]) -> dict[TableRef, list[Job]]:
+        return loads_by_table(jobs, self.is_temporary, self.monitored)
 
     def location(self, ref: TableRef) -> str | None:
         snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))

@@ -9,6 +9,7 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobLog, monitored
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.trocco.api import TransferTable, Trocco, TroccoError
 
@@ -110,7 +111,8 @@ class _Transfers:
         policy = self._question.policy
         projects = [p for p in policy.projects if place.project in (None, p)]
         refs = [monitored(TableRef(project, place.dataset, place.table)) for project in projects]
-        if there := [ref for ref in refs if ref in self._wanted]:
+        families = (ref._replace(table=family_name(ref.table)) for ref in refs)
+        if there := [ref for ref in dict.fromkeys((*refs, *families)) if ref in self._wanted]:
             return there
         # A transfer that has never succeeded has no table yet.
         return [

@@ -28,7 +28,7 @@ class BufferReader:
         wanted = [(target, live) for target, live in in_doubt.items() if live][: self._left]
         self._left -= len(wanted)
         bigquery, changed = self._session.bigquery, set()
-        refs = [target.ref._replace(table=live.table_id) for target, live in wanted]
+        refs = [target.live_ref for target, _ in wanted]
         answers = bigquery.map(lambda ref: get_table(bigquery, ref), refs)
         for (target, live), answer in zip(wanted, answers, strict=True):
             snapshot = snapshots[target.ref._replace(table="*")]

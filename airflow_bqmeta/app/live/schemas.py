@@ -26,6 +26,7 @@ from airflow_bqmeta.model.schemas import (
     changes_between,
     digest_of,
 )
+from airflow_bqmeta.model.shards import is_family, stored_name
 from airflow_bqmeta.model.states import NO_STATES
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.store.rows import schema_row
@@ -66,7 +67,7 @@ class SchemaReader:
             slim = replace(
                 target, states=states, history=history, family=None, schema_was_read=False
             )
-            ref = target.ref._replace(table=target.live.table_id)
+            ref = target.live_ref
             place = ref.project, locations[ref._replace(table="*")]
             # A run that records reads every table, and all their findings would fill the memory.
             joined = findings if self._rows is None else []
@@ -85,14 +86,14 @@ class SchemaReader:
     def _read(self) -> None:
         changed: list[tuple[Target, Columns]] = []
         earlier: dict[TableRef, Columns] = {}
-        for (project, location), due in self._due.items():
+        for (_, location), due in self._due.items():
             families = {
                 one.shard_before: one.target.ref for one in due.values() if one.shard_before
             }
             lives = ((ref, one.target.live) for ref, one in due.items())
             known = {ref: live.columns for ref, live in lives if live and live.columns}
             unknown = [ref for ref in (*due, *families) if ref not in known]
-            for ref, columns in chain(known.items(), self._columns(project, location, unknown)):
+            for ref, columns in chain(known.items(), self._columns(location, unknown)):
                 if ref in families:
                     earlier[families[ref]] = columns
                     continue
@@ -122,17 +123,19 @@ class SchemaReader:
         record = SchemaRecord(self._now, digest_of(columns), changes)
         target.history.schema, target.schema_was_read = record, True
         if self._rows is not None:
-            self._rows.add([schema_row(target.ref, self._session.now, record, columns)])
+            ref = target.ref._replace(table=stored_name(target.live_ref.table))
+            ref = ref if is_family(target.ref.table) else target.ref
+            self._rows.add([schema_row(ref, self._session.now, record, columns)])
 
     def _columns(
-        self, project: str, location: str | None, tables: list[TableRef]
+        self, location: str | None, tables: list[TableRef]
     ) -> Iterator[tuple[TableRef, Columns]]:
         bigquery, unread = self._session.bigquery, dict.fromkeys(tables)
         # The routes may spell a nested field's mode differently, so a snapshot keeps to one.
         by_query = len(tables) > 1 or (tables and self._rows is not None)
         if location and by_query and self._session.policy.source != "api":
             try:
-                for ref, columns in query_columns(bigquery, project, location, tables):
+                for ref, columns in query_columns(bigquery, location, tables):
                     unread.pop(ref, None)
                     yield ref, columns
                 return

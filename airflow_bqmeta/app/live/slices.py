@@ -91,7 +91,10 @@ class SliceReader:
             partitioning = live.partitioning if is_told else known and known.partitioning
             if not (name in snapshot.families or partitioning or known):
                 continue
-            if not self._is_wanted(snapshot.ref._replace(table=name)):
+            ref = snapshot.ref._replace(table=name)
+            shard = live.table_id if name in snapshot.families else None
+            is_skipped = self._question.skips_as_working(ref, snapshot.tables, shard)
+            if is_skipped or not self._is_wanted(ref, shard):
                 continue
             if name in snapshot.families:
                 snapshot.slices[name] = snapshot.families[name].reading()
@@ -109,20 +112,20 @@ class SliceReader:
                 if not _is_current(known, live, partitioning):
                     yield _Due(snapshot, live, partitioning, known)
 
-    def _is_wanted(self, ref: TableRef) -> bool:
+    def _is_wanted(self, ref: TableRef, shard: str | None) -> bool:
         question, policy = self._question, self._session.policy
         if question.partition:
-            return question.in_scope(ref)
-        settings = policy.settings(ref)
+            return question.in_scope(ref, shard)
+        settings = policy.settings(ref, shard)
         is_needed = question.records or any(
             check.needs_slices(settings, question) for check in checks_of(question)
         )
-        is_watched = question.names(ref) or not policy.excludes(ref)
+        is_watched = question.names(ref) or not policy.excludes(ref, shard)
         return (
             is_needed
             and settings.by_partition
             and is_watched
-            and (question.records or question.in_scope(ref))
+            and (question.records or question.in_scope(ref, shard))
         )
 
     def _with_zone(self, due: _Due) -> _Due:

@@ -16,6 +16,7 @@ from airflow_bqmeta.model.names import DATASET_ID, OWN_TABLES, TableRef
 from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, split_shard
 from airflow_bqmeta.model.snapshots import Family, Snapshot
 from airflow_bqmeta.model.states import ROWS
+from airflow_bqmeta.model.time import day_number
 from airflow_bqmeta.policy.settings import Settings
 
 MOST_NAMED_GETS = 20  # for more tables than this, one query is quicker than a request each
@@ -31,11 +32,11 @@ class LiveReader:
         self._session, self._question, self._policy = session, question, session.policy
         self._bigquery, self._checks = session.bigquery, checks_of(question)
         named = {shard[1] for name in question.named_shards if (shard := split_shard(name))}
-        named |= question.partition_days(session.now)
+        days = question.partition_days(session.now) | self._policy.due_shard_days(session.now)
         self._catalog = Catalog(
             self._bigquery,
             use_api=self._policy.source == "api",
-            shard_days=self._policy.due_shard_days(session.now) | named,
+            shard_days={*named, *map(day_number, days)},
         )
         needs_listing = any(check.needs_expirations for check in self._checks)
         self._listings_left = MOST_LISTED_BY_A_CHECK if needs_listing else 0
@@ -62,10 +63,11 @@ class LiveReader:
     def checks_due(self, snapshot: Snapshot) -> Iterator[tuple[Settings, Check]]:
         """Each check that will judge a table of the snapshot, with that table's settings."""
         question = self._question
-        for state in (*snapshot.tables, *snapshot.families, *question.named_shards):
-            ref = snapshot.ref._replace(table=state)
-            if snapshot.state_of(state) and question.in_scope(ref):
-                settings = self._policy.settings(ref)
+        for name in (*snapshot.tables, *snapshot.families, *question.named_shards):
+            ref, state = snapshot.ref._replace(table=name), snapshot.state_of(name)
+            shard = state.table_id if state and name in snapshot.families else None
+            if state and question.in_scope(ref, shard):
+                settings = self._policy.settings(ref, shard)
                 on = (c for c in self._checks if question.is_on(c.name, ref, settings))
                 yield from ((settings, check) for check in on)
 
@@ -100,7 +102,7 @@ class LiveReader:
         for found in self._catalog.read(datasets, depth=REMEMBERED_SHARDS, wants=new.__contains__):
             for name, deeper in found.families.items():
                 if family := new.get(found.ref._replace(table=name)):
-                    older = {d: s for d, s in deeper.shards.items() if d < family.newest_day}
+                    older = {d: s for d, s in deeper.shards.items() if d < family.newest_number}
                     family.shards, family.depth = older | family.shards, deeper.depth
 
     def add_listings(self, pairs: Sequence[tuple[Snapshot, DatasetHistory]]) -> None:

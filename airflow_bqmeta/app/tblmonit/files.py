@@ -1,5 +1,6 @@
 """Loads tblmonit's table list and its time zone from where its users keep them."""
 
+import logging
 import os
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -11,13 +12,18 @@ from airflow_bqmeta.policy.tblmonit.model import TableList
 from airflow_bqmeta.policy.tblmonit.parse import MAX_BYTES, parse_table_list
 from airflow_bqmeta.policy.values import parse_zone
 
+log = logging.getLogger(__name__)
+
 SYSTEM_ZONE = Path("/etc/localtime")
 _SETTINGS_NAMES = (".tblmonit.yaml", ".tblmonit.yml", ".tblmonit.json")
 _MAX_SETTINGS_BYTES = 10_000
 
 
 def load_table_list(path: Path) -> TableList:
-    return parse_table_list(_read(path, MAX_BYTES), str(path))
+    tables = parse_table_list(_read(path, MAX_BYTES), str(path))
+    for warning in tables.warnings:
+        log.warning("%s", warning)
+    return tables
 
 
 def load_zone(settings: Path | None) -> ZoneInfo:

@@ -8,6 +8,7 @@ from airflow_bqmeta.checks.growth.band import judge_band
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
 from airflow_bqmeta.checks.growth.least_rows import too_few_rows
 from airflow_bqmeta.checks.growth.standing import with_damage
+from airflow_bqmeta.checks.lateness.deadlines import WARN_AFTER
 from airflow_bqmeta.checks.lateness.judge import lateness
 from airflow_bqmeta.checks.lateness.overdue import overdue_loads
 from airflow_bqmeta.checks.learning.history import load_history
@@ -65,7 +66,9 @@ def _unless_late(own: Finding, target: Target, batch: Batch) -> Finding:
     """A load with no rows is no write, so freshness may be telling of the same fault."""
     if own.cause in NO_NEW_DATA and _freshness_reports(target, batch):
         late = batch.once(lateness).get(target)
-        return _left_to_freshness(target) if late and late.status is Status.FAIL else own
+        is_mere_warning = late and not late.is_sure and WARN_AFTER in (late.expected or {})
+        if late and late.status is Status.FAIL and not is_mere_warning:
+            return _left_to_freshness(target)
     return own
 
 

@@ -9,6 +9,7 @@ from airflow_bqmeta.checks.lateness.deadlines import demand_on
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Cause, Finding, Status
+from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.snapshots import TableState
 from airflow_bqmeta.model.states import ROWS, SEEN, SHARD
 from airflow_bqmeta.model.time import DAY, from_seconds
@@ -67,9 +68,10 @@ def _full_state(target: Target, question: Question) -> TableState | None:
     """Of a family, the shard that is due, or else the newest that is no longer filling."""
     if not target.family:
         return target.live
-    shards, newest = target.family.shards, target.family.newest_day
+    shards, newest = target.family.shards, target.family.newest_number
     if due := demand_on(target, question).shard:
-        return shards.get(due)
-    earlier = [shards[day] for day in sorted(shards) if day < newest]
-    fills = earlier and median((s.modified - s.created) / FILLING for s in earlier) > 1
-    return earlier[-1] if fills and newest >= target.now.date() else target.live
+        return target.shard_of_day(due)
+    earlier = [shards[number] for number in sorted(shards) if number < newest]
+    filling = FILLING / (24 if target.period is Period.HOUR else 1)
+    fills = earlier and median((s.modified - s.created) / filling for s in earlier) > 1
+    return earlier[-1] if fills and newest >= target.period.number(target.now) else target.live

@@ -48,7 +48,7 @@ def _is_kept(damage: Damage, target: Target) -> bool:
     if damage.was_there or damage.number is None or not family:
         return True
     is_whole = len(family.shards) >= family.shard_count
-    return not is_whole or damage.number + EPOCH_DAY > min(family.shards).toordinal()
+    return not is_whole or damage.number > min(family.shards)
 
 
 def _age(damage: Damage, now: int) -> int:

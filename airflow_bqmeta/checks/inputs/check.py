@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from airflow_bqmeta.checks.check import Batch, Check
 from airflow_bqmeta.checks.inputs.build_order import FEWEST_DAYS, BuildOrder, Early
-from airflow_bqmeta.checks.naming import may_name
+from airflow_bqmeta.checks.naming import may_name, name_from
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Finding, Status
-from airflow_bqmeta.model.jobs import INPUTS, real_table
+from airflow_bqmeta.model.jobs import INPUTS
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.row_values import EXCLUDED
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import count, moment
+from airflow_bqmeta.model.working_tables import real_table
 
 
 def judge_inputs(targets: Sequence[Target], batch: Batch) -> Iterator[Finding | None]:
@@ -40,8 +40,7 @@ def _failure(early: Early, target: Target, question: Question) -> Finding:
         return question.calendar.local(from_seconds(seconds)).isoformat() if seconds else None
 
     def name(ref: TableRef) -> str:
-        short = str(ref).removeprefix(f"{target.ref.project}.")
-        return short if may_name(ref, question) else EXCLUDED
+        return name_from(target.ref, ref, question)
 
     source = str(early.source) if may_name(early.source, question) else None
     built = f"built {when(early.built)}"

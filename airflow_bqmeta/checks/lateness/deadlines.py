@@ -5,7 +5,7 @@ A check holds a table to the latest deadline that has passed, and a sensor to th
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.checks.lateness.last_write import last_write
@@ -17,10 +17,11 @@ from airflow_bqmeta.model.findings import FRESHNESS, Cause, Finding, Status
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.shards import shard_name
 from airflow_bqmeta.model.snapshots import TableState
-from airflow_bqmeta.model.time import EPOCH_DAY, ONE_DAY, to_seconds
+from airflow_bqmeta.model.time import ONE_DAY, day_number, to_seconds
 from airflow_bqmeta.model.wording import duration, moment
 from airflow_bqmeta.policy.settings import FreshnessSettings
 
+WARN_AFTER = "warn_after_seconds"  # in `expected`
 EDIT_SECONDS = 60  # a table's time may trail its data's by less than this after one write
 
 
@@ -31,6 +32,7 @@ class Demand(NamedTuple):
     shard: date | None = None
     by: datetime | None = None  # the deadline that those two come from
     max_age: timedelta | None = None
+    warn_after: timedelta | None = None
 
 
 def period_start(settings: FreshnessSettings, day: date, calendar: Calendar) -> datetime:
@@ -84,7 +86,8 @@ def demand_on(target: Target, question: Question) -> Demand:
         since = question.since
     counts_rows = wait is not None and wait.min_rows is not None
     by = by if wait or (by and by <= now) else None
-    return Demand(since, shard, by, None if counts_rows else settings.max_age)
+    max_age = None if counts_rows else settings.max_age
+    return Demand(since, shard, by, max_age, None if wait else settings.warn_after)
 
 
 def _own_day(target: Target, day: date, at: datetime) -> date:
@@ -122,11 +125,16 @@ def missed_since(target: Target, question: Question, check: str) -> Finding | No
 
 
 def hold_to(
-    demand: Demand, target: Target, question: Question, state: TableState, written: datetime
+    demand: Demand,
+    target: Target,
+    question: Question,
+    state: TableState,
+    written: datetime,
+    verb: str = "written",
 ) -> Finding:
     calendar, now = question.calendar, target.now
     is_edited = to_seconds(written) < to_seconds(state.written) - EDIT_SECONDS
-    seen = "last changed" if is_edited else "last written"
+    seen = "last changed" if is_edited else f"last {verb}"
     if target.family:
         which = "newest shard" if state is target.live else "shard"
         seen = seen.replace("last", f"{which} {state.table_id}")
@@ -139,49 +147,57 @@ def hold_to(
     expected: dict[str, Any] = {
         "by": demand.by and calendar.local(demand.by).isoformat(),
         "since": demand.since and calendar.local(demand.since).isoformat(),
-        "shard": target.family and demand.shard and shard_name(target.ref.table, demand.shard),
+        "shard": target.family and demand.shard and _due_shard(target, demand.shard),
         "max_age_seconds": demand.max_age and demand.max_age.total_seconds(),
+        WARN_AFTER: demand.warn_after and demand.warn_after.total_seconds(),
     }
     expected = {key: value for key, value in expected.items() if value}
     if demand.shard and not _has_slice(target, demand.shard):
-        observed["partitions"] = [*map(target.period.id, _numbers(target, demand.shard))]
-    if misses := list(_misses(demand, target, question, written)):
-        message = f"{seen}; {', and '.join(misses)}"
-        if is_edited:
-            message += f"; it was modified {moment(state.written, now, calendar)} with no new data"
-        return target.finding(FRESHNESS, Status.FAIL, message, observed, expected, Cause.STALLED)
-    return target.finding(FRESHNESS, Status.OK, seen, observed, expected)
+        observed["partitions"] = [*map(target.period.id, target.period.numbers_in(demand.shard))]
+    misses = list(_misses(demand, target, question, written))
+    warning = _too_old(written, demand.warn_after, "the limit for a warning", target, calendar)
+    if not (misses or warning):
+        return target.finding(FRESHNESS, Status.OK, seen, observed, expected)
+    message = f"{seen}; {', and '.join(misses) or warning}"
+    if is_edited:
+        message += f"; it was modified {moment(state.written, now, calendar)} with no new data"
+    finding = target.finding(FRESHNESS, Status.FAIL, message, observed, expected, Cause.STALLED)
+    return replace(finding, is_sure=bool(misses))
 
 
 def _misses(demand: Demand, target: Target, question: Question, written: datetime) -> Iterator[str]:
-    calendar, now, days = question.calendar, target.now, target.settings.freshness.days
+    calendar, now = question.calendar, target.now
     due = (
         None if question.wait or not demand.by else f"was due by {moment(demand.by, now, calendar)}"
     )
     if demand.shard and not _has_slice(target, demand.shard):
-        day = Period.DAY.words(demand.shard.toordinal() - EPOCH_DAY, now)
-        name = (
-            shard_name(target.ref.table, demand.shard)
-            if target.family
-            else f"the partition of {day}"
-        )
+        day = Period.DAY.words(day_number(demand.shard), now)
+        name = _due_shard(target, demand.shard) if target.family else f"the partition of {day}"
         yield f"{name} {due or 'is not there yet'}"
     if demand.since and written < demand.since:
         yield f"a write {due or f'is expected at or after {moment(demand.since, now, calendar)}'}"
-    if demand.max_age and (age := calendar.age(written, now, days)) >= demand.max_age:
-        counted = "" if days.kind == "all" else f" ({duration(age)} on days that count)"
-        yield f"the limit is {duration(demand.max_age)}{counted}"
+    if miss := _too_old(written, demand.max_age, "the limit", target, calendar):
+        yield miss
 
 
-def _numbers(target: Target, day: date) -> range:
-    first = target.period.number(datetime.combine(day, time()))
-    return range(first, first + (24 if target.period is Period.HOUR else 1))
+def _too_old(
+    written: datetime, limit: timedelta | None, words: str, target: Target, calendar: Calendar
+) -> str | None:
+    days = target.settings.freshness.days
+    if not limit or (age := calendar.age(written, target.now, days)) < limit:
+        return None
+    counted = "" if days.kind == "all" else f" ({duration(age)} on days that count)"
+    return f"{words} is {duration(limit)}{counted}"
+
+
+def _due_shard(target: Target, day: date) -> str:
+    return shard_name(target.ref.table, target.period.numbers_in(day)[0])
 
 
 def _has_slice(target: Target, day: date) -> bool:
     if target.family:
-        return day in target.family.shards
-    return target.rows_in(_numbers(target, day)) > 0
+        return target.shard_of_day(day) is not None
+    return target.rows_in(target.period.numbers_in(day)) > 0
 
 
 def _judged_state(target: Target, demand: Demand, question: Question) -> TableState:
@@ -194,4 +210,4 @@ def _judged_state(target: Target, demand: Demand, question: Question) -> TableSt
         today = target.now.date()
         is_due = demand.by is None or question.calendar.day_of(demand.by) == today
         shard = (shard or settings.shard_for(today)) if is_due else None
-    return target.family.shards.get(shard, target.live) if shard else target.live
+    return (shard and target.shard_of_day(shard)) or target.live

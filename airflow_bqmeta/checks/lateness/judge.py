@@ -15,11 +15,13 @@ def lateness(batch: Batch) -> dict[Target, Finding]:
     """By what is stated for a table, or else by what was learned of its writes and loads.
 
     One deadline a day cannot speak for a table that is written all day, so that keeps both.
+    So does a table with only `warn_after`, or its stop would never be an error.
     """
     question, stated, learning = batch.question, {}, []
     for target in (t for t in batch.targets if t.is_asked and t.shows_data):
         is_on = question.is_on(FRESHNESS, target.ref, target.settings)
-        if question.wait or (is_on and is_stated(target, question)):
+        warns = target.settings.freshness.warn_after is not None
+        if question.wait or (is_on and (warns or is_stated(target, question))):
             stated[target] = judge_deadlines(target, question)
         if (
             is_on
@@ -37,7 +39,8 @@ def lateness(batch: Batch) -> dict[Target, Finding]:
     findings = learned | stated
     for target, failure in (*learned.items(), *batch.once(overdue_loads).items()):
         before = findings.get(target)
-        counts = failure.cause is Cause.STALLED and (target not in stated or target in all_day)
+        is_replaced = target in stated and is_stated(target, question) and target not in all_day
+        counts = failure.cause is Cause.STALLED and not is_replaced
         if counts and not (before and before.is_sure_failure):
             baseline = before and before.baseline
             findings[target] = replace(failure, check=FRESHNESS, baseline=baseline)

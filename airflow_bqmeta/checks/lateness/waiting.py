@@ -6,10 +6,10 @@ from datetime import datetime
 from airflow_bqmeta.checks.question import Question, StartingCount
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Cause, Finding, Status
-from airflow_bqmeta.model.shards import split_shard
+from airflow_bqmeta.model.shards import shard_of
 from airflow_bqmeta.model.snapshots import TableState
 from airflow_bqmeta.model.states import MODIFIED, ROWS, SHARD, SIZE
-from airflow_bqmeta.model.time import to_seconds
+from airflow_bqmeta.model.time import EPOCH_DAY, to_seconds
 from airflow_bqmeta.model.wording import count
 
 STARTING_COUNT = "starting_count"  # in a finding's context, for the next look to count from
@@ -72,8 +72,9 @@ def _starting_count(
         return StartingCount(state.total_rows, state.size)
     if known or question.is_first_glance:
         return known
-    shard = split_shard(state.table_id) if target.family else None
-    states = target.states[target.states[:, SHARD] == (shard[1].toordinal() if shard else 0)]
+    shard = shard_of(state.table_id) if target.family else None
+    own = shard.number + EPOCH_DAY if shard and shard.number is not None else 0
+    states = target.states[target.states[:, SHARD] == own]
     earlier = states[states[:, MODIFIED] < to_seconds(start)]
     if len(earlier):
         return StartingCount(int(earlier[-1, ROWS]), int(earlier[-1, SIZE]))

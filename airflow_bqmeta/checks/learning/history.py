@@ -45,7 +45,7 @@ class LoadHistory:
     def rows_of(self, table: int) -> int:
         """What the table holds, or its newest daily slice."""
         target, writes = self.targets[table], self.writes
-        is_added_up = target.slice_loads is not None and not writes.sharded[table]
+        is_added_up = target.loads is not target.states and not writes.sharded[table]
         return int(target.states[-1, ROWS] if is_added_up else writes.rows[writes.last[table]])
 
     def slice_word(self, table: int) -> str:

@@ -14,18 +14,17 @@ from airflow_bqmeta.policy.policy import Listing, Policy
 from airflow_bqmeta.policy.tblmonit.differences import differences
 from airflow_bqmeta.policy.tblmonit.expand import go_duration
 from airflow_bqmeta.policy.tblmonit.model import SHARDS, Dataset, Limits, TableList
-from airflow_bqmeta.policy.tblmonit.parse import parse_table_list
 from airflow_bqmeta.policy.tblmonit.regexes import pattern_for_name, pattern_for_regex
 
 _Keys = dict[str, str | None]
 
 
-def policy_from_toml(content: bytes, filename: str, timezone: str | None = None) -> Policy:
+def policy_of(tables: TableList, timezone: str | None = None) -> Policy:
     """As a `config`, a tblmonit file leaves alone the datasets and tables that it does not list."""
-    tables = parse_table_list(content, filename)
     source = policy_source(tables, timezone)
     datasets = dict.fromkeys((d.project, d.id if d.regex else f"^{d.id}$") for d in tables.datasets)
-    return read_policy(source, lambda path: filename, Listing(list(datasets), len(source["rules"])))
+    listing = Listing(list(datasets), len(source["rules"]))
+    return read_policy(source, lambda path: tables.filename, listing)
 
 
 def to_yaml(tables: TableList, timezone: str) -> str:

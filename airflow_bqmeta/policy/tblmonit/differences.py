@@ -61,7 +61,7 @@ def _cases(tables: TableList) -> Iterator[tuple[str, Iterable[str]]]:
         (name for _, name, it in regexes if not it.date_for_shards),
     )
     yield (
-        "A regex sees a family as `events_*`, so one that picks shards by their date misses it",
+        "A regex that picks shards by their date takes in their family while it picks the newest",
         (r.text for d in tables.datasets for r, _ in d.patterns if _names_digits(r.text)),
     )
     yield (

@@ -66,6 +66,7 @@ class TableList:
 
     filename: str
     datasets: tuple[Dataset, ...]
+    warnings: tuple[str, ...] = ()
 
     @property
     def projects(self) -> list[str]:

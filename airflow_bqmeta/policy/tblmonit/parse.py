@@ -27,7 +27,7 @@ _KEYS = {
     "FlexProject": ("ID", "Name", "FlexDataset", "Dataset"),
     "Dataset": ("ID", "TableConfig"),
     "FlexDataset": ("ID", "FlexTableConfig", "TableConfig"),
-    "TableConfig": ("Table", *_LIMITS),
+    "TableConfig": ("Table", "FlexTable", *_LIMITS),
     "FlexTableConfig": ("Table", "FlexTable", *_LIMITS),
 }
 _SPELLINGS = {key.lower(): key for keys in _KEYS.values() for key in keys}
@@ -53,7 +53,8 @@ def parse_table_list(content: bytes, filename: str) -> TableList:
         sum(len(dataset.items(kind)) for _, dataset in sections)
         for kind in ("TableConfig", "FlexTableConfig")
     )
-    regexes = patterns + sum(dataset.kind == "FlexDataset" for _, dataset in sections)
+    misplaced = [own for _, dataset in sections for own in _misplaced_patterns(dataset)]
+    regexes = patterns + len(misplaced) + sum(d.kind == "FlexDataset" for _, d in sections)
     if exact + len(sections) > MAX_ENTRIES or regexes > MAX_REGEXES:
         raise InputError(
             f"{filename}: a file may hold {MAX_ENTRIES:,} entries and {MAX_REGEXES:,} regexes "
@@ -64,7 +65,12 @@ def parse_table_list(content: bytes, filename: str) -> TableList:
             f"{filename}: it lists no table. Add a [[Project]] with a [[Project.Dataset]] "
             "and a [[Project.Dataset.TableConfig]]."
         )
-    return TableList(filename, tuple(_dataset(*pair) for pair in sections))
+    warnings = tuple(
+        f"{own.place}: FlexTable is read as a pattern, though tblmonit ignores it here. "
+        "To say so plainly, use a FlexDataset and a FlexTableConfig."
+        for own in misplaced
+    )
+    return TableList(filename, tuple(d for pair in sections for d in _datasets(*pair)), warnings)
 
 
 def _load(content: bytes, filename: str) -> dict[str, Any]:
@@ -153,16 +159,33 @@ class _Section:
             yield _Section(kind, item, f"{self.place}, {kind} {number}{label}")
 
 
-def _dataset(project: str, section: _Section) -> Dataset:
+def _misplaced_patterns(dataset: _Section) -> list[_Section]:
+    """tblmonit's own README puts a FlexTable in a TableConfig."""
+    return [table for table in dataset.sections("TableConfig") if _is_pattern(table)]
+
+
+def _is_pattern(table: _Section) -> bool:
+    return table.first_of("Table", "FlexTable") == "FlexTable"
+
+
+def _datasets(project: str, section: _Section) -> Iterator[Dataset]:
     tables = tuple(
         (table.value("Table", _table_id), _limits(table))
         for table in section.sections("TableConfig")
+        if not _is_pattern(table)
     )
-    if section.kind == "Dataset":
-        return Dataset(project, section.value("ID", _dataset_id), tables)
-    regex = section.optional("ID", _regex) or _regex("*")
-    patterns = tuple(map(_pattern, section.sections("FlexTableConfig")))
-    return Dataset(project, regex.text, tables, regex, patterns)
+    patterns = tuple(
+        map(_pattern, (*section.sections("FlexTableConfig"), *_misplaced_patterns(section)))
+    )
+    if section.kind == "FlexDataset":
+        regex = section.optional("ID", _regex) or _regex("*")
+        yield Dataset(project, regex.text, tables, regex, patterns)
+        return
+    name = section.value("ID", _dataset_id)
+    if tables or not patterns:
+        yield Dataset(project, name, tables)
+    if patterns:
+        yield Dataset(project, f"^{name}$", (), SafeRegex(f"^{name}$"), patterns)
 
 
 def _pattern(section: _Section) -> TablePattern:

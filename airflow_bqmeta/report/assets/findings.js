@@ -48,6 +48,11 @@ function jobLine({ id, url, user, dag, task }) {
   return h("p.detail", h("b", "Job "), parts.filter(Boolean).map((part, i) => [i > 0 && " · ", part]));
 }
 
+function affectedLine(verb, noun, total, names) {
+  const rest = total > names.length && ` and ${total - names.length} more`;
+  return h("p.detail", h("b", `${verb} ${plural(total, noun)}: `), names.map((name, i) => [i > 0 && ", ", name]), rest);
+}
+
 function wayBack({ statement, until }, site) {
   const text = h("pre", statement);
   const lapsed = until && Date.parse(until) < Date.parse(site.built || site.at);
@@ -56,7 +61,7 @@ function wayBack({ statement, until }, site) {
 }
 
 function findingBody(finding, site) {
-  const { job, recovery, upstream } = finding.context || {};
+  const { job, recovery, upstream, views, view_count, exposures, exposure_count } = finding.context || {};
   const message = job?.url && window.top === window ? finding.message.replace(` (${job.url})`, "") : finding.message;
   const since = finding.since && `Open since ${moment(finding.since, site.at)} (${between(finding.since, site.built)})`;
   return h(
@@ -65,6 +70,8 @@ function findingBody(finding, site) {
     since && h("p.detail", since, finding.recovered && ". The last snapshot looks healthy; the next run will close it."),
     finding.muted?.reason && h("p.detail", h("b", "Muted "), `until ${moment(finding.muted.until, site.at)}: ${finding.muted.reason}`),
     upstream && h("p.detail", h("b", "Because of "), tableName(upstream, site)),
+    views && affectedLine("Affects", "view", view_count, views.map((name) => tableName(name, site))),
+    exposures && affectedLine("Reaches", "dbt exposure", exposure_count, exposures.map(({ name, url }) => outsideLink(name, url))),
     job && jobLine(job),
     recovery && wayBack(recovery, site),
   );

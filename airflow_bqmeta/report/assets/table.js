@@ -38,7 +38,7 @@ function recentLoads(table) {
 }
 
 function howJudged(table) {
-  const rules = table.rules.map((rule) => [h("code", `${rule.key}: ${rule.value}`), `Rule ${rule.rule} (${rule.origin})`]);
+  const rules = table.rules.map((rule) => [h("code", `${rule.key}: ${rule.value}`), `${rule.rule ? `Rule ${rule.rule}` : "dbt"} (${rule.origin})`]);
   return card(
     "How it is judged",
     h("dl", h("dt", "Loads"), h("dd", table.growth.summary), h("dt", "Schedule"), h("dd", table.schedule.summary)),

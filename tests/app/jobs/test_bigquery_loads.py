@@ -330,3 +330,48 @@ def test_past_writes_give_each_change_of_rows(scene):
         Write(at("02:01", 1), 5, False),
         Write(at("02:01"), 7, False),
     ]
+
+
+@pytest.mark.parametrize("name", ["raw.t_orders_{}", "raw.orders_buffer_{}"])
+def test_a_retry_under_another_temporary_name_mends_a_failed_load(scene, cli, name):
+    first, second = (name.format(digit * 16) for digit in ("a1", "b2"))
+    store(scene, load(first, at("01:00"), error="Bad row"))
+    assert findings(cli, "load")[1] == 1
+    store(scene, load(second, at("01:58")), copy(second, "raw.orders", at("02:00")))
+    found, exit_code = findings(cli, "load")
+    assert ({name: f["status"] for name, f in found.items()}, exit_code) == (
+        {"raw.orders": "ok"},
+        0,
+    )
+
+
+def test_a_partitions_failed_copy_stands_until_that_partition_is_copied(verdict):
+    def copied(day, clock, **more):
+        return copy(f"raw.orders__dbt_tmp${day}", f"raw.orders${day}", clock, **more)
+
+    failed = copied(20260609, at("01:50", 3), error="Quota exceeded")
+    found = verdict(failed, copied(20260607, at("01:55")), copied(20260608, at("02:00")))
+    assert found["status"] == "fail"
+    assert found["message"].startswith("the copy to partition 20260609 failed")
+    assert verdict(copied(20260609, at("02:01")))["status"] == "ok"
+
+
+def test_a_partitions_failed_load_is_found_behind_a_busy_day(scene, sandbox, cli):
+    sandbox.page_size = 4
+    store(scene, load("raw.orders$20260601", at("02:00", 9), error="Bad row"))
+    store(scene, *(select(NOW - n * DAY / 2) for n in range(1, 16)))
+    store(scene, load("raw.orders$20260610", at("02:00")))
+    assert "partition 20260601 failed" in findings(cli, "load")[0]["raw.orders"]["message"]
+    found, exit_code = findings(cli, "load", NOW + 5 * DAY)
+    assert exit_code == 0
+    assert found["raw.orders"]["message"].endswith("failed, and was not loaded again")
+
+
+def test_a_dated_tables_loads_are_its_familys(scene, cli):
+    scene.drop("p.raw.orders")
+    for day in (8, 9):
+        scene.table(f"p.raw.log_2026_06_0{day}", 100, at("02:01", 10 - day))
+        store(scene, load(f"raw.log_2026_06_0{day}", at("02:00", 10 - day)))
+    store(scene, load("raw.log_2026_06_10", at("02:00"), error="Bad row"))
+    found, _ = findings(cli, "load")
+    assert {name: f["status"] for name, f in found.items()} == {"raw.log_YYYY_MM_DD": "fail"}

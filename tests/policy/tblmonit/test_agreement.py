@@ -10,9 +10,9 @@ from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.tblmonit import CHECKS, judge_entries
 from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import monitored_name
+from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.policy.patterns import Pattern
-from airflow_bqmeta.policy.tblmonit.convert import policy_from_toml, to_yaml
+from airflow_bqmeta.policy.tblmonit.convert import policy_of, to_yaml
 from airflow_bqmeta.policy.tblmonit.expand import expand, to_toml
 from airflow_bqmeta.policy.tblmonit.model import SHARDS, Dataset
 from airflow_bqmeta.policy.tblmonit.parse import parse_table_list
@@ -84,12 +84,12 @@ def test_a_file_its_expansion_and_its_conversion_agree(content, ages):
 
     asked = {ref: states.get(ref) for ref in (entry.table_on(NOW.date()) for entry in entries)}
     found = judge_entries(entries, asked, NOW, Question(policy(timezone=ZONE), CHECKS))
-    stale = {f.ref._replace(table=monitored_name(f.ref.table)) for f in found if f.is_problem}
+    stale = {f.ref._replace(table=stored_name(f.ref.table)) for f in found if f.is_problem}
     live = snapshot(
         NOW, *(s._replace(table_id=f"{r.dataset}.{r.table}") for r, s in states.items())
     )
     converted = parse_policy(to_yaml(tables, ZONE), "bqmeta.yaml")
-    for rules in (converted, policy_from_toml(content, "t.toml", ZONE)):
+    for rules in (converted, policy_of(parse_table_list(content, "t.toml"), ZONE)):
         findings = latest([live], rules, ["freshness", "presence"])
         assert {f.ref for f in findings if f.status is Status.FAIL} == stale
 

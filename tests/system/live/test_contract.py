@@ -19,6 +19,7 @@ from airflow_bqmeta.bigquery.jobs_view import latest_loads, read_lineage
 from airflow_bqmeta.bigquery.partitions import read_data_times, read_partitions
 from airflow_bqmeta.bigquery.schemas import get_columns, query_columns
 from airflow_bqmeta.bigquery.tables import get_table, list_tables
+from airflow_bqmeta.bigquery.views import query_definitions, query_refreshes
 from airflow_bqmeta.checks.lateness.deadlines import EDIT_SECONDS
 from airflow_bqmeta.cli import bqmeta
 from airflow_bqmeta.model.periods import Period
@@ -148,7 +149,7 @@ def test_both_routes_read_the_same_columns(scratch):
     scratch.load("orders", numbers(1), schema)
     refs = [scratch.ref("orders")]
     columns = {"n": "INT64 REQUIRED", "items": "STRUCT REPEATED", "items.sku": "STRING REQUIRED"}
-    queried = query_columns(scratch.bigquery, scratch.dataset.project, scratch.location, refs)
+    queried = query_columns(scratch.bigquery, scratch.location, refs)
     assert list(queried) == get_columns(scratch.bigquery, refs) == [(refs[0], columns)]
 
 
@@ -225,3 +226,19 @@ def test_runs_record_judge_and_share_their_state(scratch, command):
     assert [(r["table_id"], r["row_count"]) for r in exported] == [("orders", "3"), ("orders", "5")]
     daily = sql_name(scratch.history._replace(table="daily"))
     assert scratch.query(f"SELECT row_count FROM {daily} ORDER BY insert_date")[-1] == ["5"]
+
+
+def test_both_routes_read_views_and_refreshes(scratch):
+    scratch.load("orders", numbers(3))
+    plain, kept = (bigquery.Table(scratch.reference(name)) for name in ("plain", "kept"))
+    sql = f"SELECT n, COUNT(*) AS total FROM {sql_name(scratch.ref('orders'))} GROUP BY n"
+    plain.view_query = kept.mview_query = sql
+    for table in (plain, kept):
+        scratch.client.create_table(table)
+    refs = [scratch.ref("plain"), scratch.ref("kept")]
+    assert {read(scratch, use_api=False).tables[ref.table].type for ref in refs} == {"VIEW"}
+    assert dict(query_definitions(scratch.bigquery, scratch.location, refs)) == {refs[0]: sql}
+    [(ref, refresh)] = query_refreshes(scratch.bigquery, scratch.location, refs)
+    assert (ref, refresh.error) == (refs[1], None)
+    definitions = [get_table(scratch.bigquery, ref).definition for ref in refs]
+    assert [(own.sql, own.refresh is None) for own in definitions] == [(sql, True), (sql, False)]

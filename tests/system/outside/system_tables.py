@@ -34,6 +34,11 @@ SYSTEM_TABLES = {
         "is_partitioning_column clustering_ordinal_position:INT64 collation_name column_default "
         "rounding_mode"
     ),
+    "INFORMATION_SCHEMA.VIEWS": _fields(_TABLE + "view_definition check_option use_standard_sql"),
+    "INFORMATION_SCHEMA.MATERIALIZED_VIEWS": _fields(
+        _TABLE + "last_refresh_time:TIMESTAMP refresh_watermark:TIMESTAMP",
+        last_refresh_status=_record("reason location message"),
+    ),
     "INFORMATION_SCHEMA.JOBS": _fields(
         "cache_hit:BOOL creation_time:TIMESTAMP end_time:TIMESTAMP job_id job_type parent_job_id "
         "priority project_id project_number:INT64 query reservation_id edition "

@@ -75,6 +75,10 @@ class Tour:
         scene.table("p.raw.orders", 9000, first, OLD, schema={"id": "INT64", "note": "STRING"})
         scene.table("p.raw.売上 a-b", 5, first, OLD, expires=NOW + 30 * DAY)
         scene.table("p.raw.recent", type="VIEW", modified=OLD)
+        for number in range(3):
+            sql, error = "SELECT * FROM raw.orders", "Bad value" if number else None
+            scene.table(f"p.mart.view_{number}", modified=OLD, sql=sql)
+            scene.table(f"p.mart.sum_{number}", 0, OLD, sql=sql, refreshed=OLD, refresh_error=error)
         scene.table("p.raw.stream", 5, OLD, streaming_rows=3, streaming_oldest=first)
         scene.table("p.raw.dropped", 5, OLD)
         scene.table("p.eu.only", 5, OLD, location="EU")

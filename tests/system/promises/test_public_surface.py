@@ -36,6 +36,7 @@ COMMANDS = {
 POLICY_KEYS = """
     projects name timezone holidays holidays.country holidays.extra history history_location
     job_project source timeout trocco lineage prices prices.active prices.long_term exclude rules
+    dbt working_tables
 """
 RULE_KEYS = """
     tables severity sensitivity owner channel presence inputs expiry schema schema.added
@@ -43,7 +44,8 @@ RULE_KEYS = """
     growth.severity freshness.severity presence.severity load.severity schema.severity
     inputs.severity expiry.severity
     freshness freshness.by freshness.after freshness.days freshness.max_age freshness.shard
-    freshness.require_change freshness.partition by_partition
+    freshness.require_change freshness.partition freshness.warn_after by_partition
+    view view.severity working_tables
     load load.min_rows load.max_skipped_rows load.max_duration load.trocco_id
 """
 
@@ -74,7 +76,7 @@ def test_commands_and_flags():
 def test_policy_keys_and_checks():
     assert set(keys(Policy)) == set(POLICY_KEYS.split())
     assert set(keys(Rule)) == set(RULE_KEYS.split())
-    names = {"freshness", "growth", "presence", "load", "schema", "inputs", "expiry"}
+    names = {"freshness", "growth", "presence", "load", "schema", "inputs", "expiry", "view"}
     assert set(all_checks()) == names
 
 

@@ -1,0 +1,125 @@
+"""Reads the definitions of the views that changed, and parses only those whose SQL did."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.bigquery.client import BigQuery
+from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.bigquery.tables import get_table
+from airflow_bqmeta.bigquery.views import query_definitions, query_refreshes
+from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.lineage.view_sql import tables_read
+from airflow_bqmeta.model.history import DatasetHistory
+from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.schemas import RESTATE_SECONDS
+from airflow_bqmeta.model.snapshots import VIEW, Snapshot, TableState
+from airflow_bqmeta.model.time import to_seconds
+from airflow_bqmeta.model.views import Definition, ViewRecord
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MOST_GETS = 2  # for more views than this, a query is tried first
+SHARE_OF_TIMEOUT = 0.25
+_OUT_OF_TIME = "the run had no time left for it; the next run goes on"
+
+
+class _View(NamedTuple):
+    snapshot: Snapshot
+    name: str  # a family's, where `live` is a shard
+    live: TableState
+    known: ViewRecord | None
+
+    @property
+    def ref(self) -> TableRef:
+        return self.snapshot.ref._replace(table=self.live.table_id)
+
+    def version(self, *, is_materialized: bool) -> int:
+        """A refresh may move the modified time, but no materialized view can change its SQL."""
+        return to_seconds(self.live.created if is_materialized else self.live.modified)
+
+    @property
+    def has_changed(self) -> bool:
+        known = self.known
+        return not known or known.version != self.version(is_materialized=known.refresh is not None)
+
+
+class DefinitionReader:
+    def __init__(self, session: Session, question: Question) -> None:
+        self._session, self._question, self._now = session, question, to_seconds(session.now)
+
+    @cached_property
+    def _bigquery(self) -> BigQuery:
+        return self._session.bigquery.limited(self._session.policy.timeout * SHARE_OF_TIMEOUT)
+
+    def add_records(self, pairs: Sequence[tuple[Snapshot, DatasetHistory]]) -> None:
+        by_region: dict[tuple[str, str | None], list[_View]] = defaultdict(list)
+        for snapshot, history in pairs:
+            by_region[snapshot.project, snapshot.location] += self._views(snapshot, history)
+        for (_, location), views in by_region.items():
+            self._read(location, views)
+
+    def _views(self, snapshot: Snapshot, history: DatasetHistory) -> Iterator[_View]:
+        question = self._question
+        for name, live in (pair for pair in snapshot.live() if pair[1].type == VIEW):
+            ref, table = snapshot.ref._replace(table=name), history.tables.get(name)
+            if question.in_scope(ref) and not question.skips_as_working(ref, snapshot.tables):
+                yield _View(snapshot, name, live, table.view if table else None)
+
+    def _read(self, location: str | None, views: Sequence[_View]) -> None:
+        unread = [view for view in views if not view.live.definition]
+        changed = [view.ref for view in unread if view.has_changed]
+        materialized = [v.ref for v in unread if not v.has_changed and v.known and v.known.refresh]
+        sql = self._query(query_definitions, location, changed)
+        refreshes = self._query(query_refreshes, location, materialized)
+        rest = [ref for ref in (*changed, *materialized) if ref not in sql and ref not in refreshes]
+        got = dict(zip(rest, self._bigquery.map(self._get, rest), strict=True))
+        for view in views:
+            found = Definition(sql[view.ref]) if view.ref in sql else got.get(view.ref)
+            record = self._record(view, view.live.definition or found)
+            record = record._replace(refresh=refreshes.get(view.ref, record.refresh))
+            known = view.known
+            if not known or record[1:] != known[1:] or self._now - known.at > RESTATE_SECONDS:
+                view.snapshot.views[view.name] = record._replace(at=self._now)
+
+    def _query(
+        self,
+        query: Callable[[BigQuery, str, Sequence[TableRef]], Iterable[tuple[TableRef, T]]],
+        location: str | None,
+        refs: Sequence[TableRef],
+    ) -> Mapping[TableRef, T]:
+        try:
+            if location and len(refs) > MOST_GETS and self._session.policy.source != "api":
+                return dict(query(self._bigquery, location, refs))
+        except BigQueryError as error:
+            log.debug("Reading views one at a time in %s: %s", location, error)
+        return {}
+
+    def _get(self, ref: TableRef) -> Definition | str:
+        """Or why it could not be read."""
+        state = get_table(self._bigquery, ref)
+        if isinstance(state, BigQueryError):
+            return state.explain("bigquery.tables.get")
+        return (state and state.definition) or Definition("")
+
+    def _record(self, view: _View, found: Definition | str | None) -> ViewRecord:
+        known = view.known or ViewRecord(0, 0, "")
+        if found is None:
+            return known
+        if isinstance(found, Definition):
+            version = view.version(is_materialized=found.refresh is not None)
+            digest = hashlib.sha256(found.sql.encode(errors="replace")).hexdigest()[:16]
+            if digest == known.digest:
+                return known._replace(version=version, refresh=found.refresh)
+            if self._bigquery.deadline.seconds_left() > 0:
+                reads, problem = tables_read(found.sql, view.snapshot.project)
+                return ViewRecord(self._now, version, digest, reads, problem, found.refresh)
+        why = found if isinstance(found, str) else _OUT_OF_TIME
+        problem = f"has a definition that could not be read: {why}"
+        return known._replace(version=0, digest="", problem=problem)

@@ -1,0 +1,180 @@
+"""Makes the targets of one dataset, from its snapshot and its history."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.families import family_history, find_families, live_family
+from airflow_bqmeta.model.history import DatasetHistory, TableHistory, newest_line, state_row
+from airflow_bqmeta.model.inference import date_first_shards
+from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.shards import GA4_INTRADAY, shard_name
+from airflow_bqmeta.model.slice_loads import load_states, without_rewrites
+from airflow_bqmeta.model.snapshots import TABLE, Family, Snapshot, TableState
+from airflow_bqmeta.model.states import MODIFIED, SHARD, States
+from airflow_bqmeta.model.successors import find_successors, handed_over
+from airflow_bqmeta.model.time import EPOCH_DAY, to_seconds
+from airflow_bqmeta.model.working_tables import is_staging_buffer
+from airflow_bqmeta.policy.patterns import Pattern
+
+
+class DatasetTargets(NamedTuple):
+    snapshot: Snapshot
+    history: DatasetHistory  # with the snapshot joined to it
+    targets: list[Target]
+    matched: set[Pattern]  # the patterns that took in a table which is there
+    working: Counter[str]  # the working tables that are there and are skipped, by tool
+
+
+class _Table(NamedTuple):
+    name: str
+    history: TableHistory
+    live: TableState | None
+    family: Family | None = None
+    successor: str | None = None
+
+    @property
+    def shard(self) -> str | None:
+        """The name of a family's newest shard, or of the last one that it had."""
+        if self.family and self.live:
+            return self.live.table_id
+        if self.history.totals is None:
+            return None
+        return shard_name(self.name, int(self.history.states[:, SHARD].max()) - EPOCH_DAY)
+
+
+def targets_of(
+    snapshot: Snapshot,
+    history: DatasetHistory,
+    now: datetime,
+    question: Question,
+    *,
+    has_history: bool = True,
+    is_recorded: bool = True,
+) -> DatasetTargets:
+    """The tables that were asked about, and their neighbours: the others that are watched."""
+    policy, now = question.policy, question.calendar.local(now)
+    dataset = DatasetTargets(snapshot, history, [], set(), Counter())
+    for table in () if snapshot.error else _tables(snapshot, history, now, question):
+        ref, shard = TableRef(snapshot.project, snapshot.dataset, table.name), table.shard
+        matches, is_watched = policy.matches(ref, shard), not policy.excludes(ref, shard)
+        shards = [state.table_id for state in table.family.shards.values()] if table.family else []
+        asking = [p for p in question.scope if any(p.matches(ref, s) for s in (shard, *shards))]
+        patterns = [*asking, *(pattern for _, pattern in matches)]
+        if table.live:
+            dataset.matched.update(patterns, (p for s in shards for _, p in policy.matches(ref, s)))
+        is_named = any(pattern.literal_table for pattern in asking)
+        is_asked = is_named or (is_watched and bool(asking or not question.scope))
+        if not is_asked and not (table.live and is_watched):
+            continue
+        target = Target(
+            ref,
+            now,
+            policy.merge(matches),
+            table.live,
+            table.family,
+            table.history.states,
+            history.snapshot_times,
+            table.history,
+            named=question.names(ref) or any(rule.full_name(pattern) for rule, pattern in matches),
+            is_asked=is_asked,
+            is_watched=is_watched,
+            has_history=has_history,
+            is_recorded=is_recorded,
+            last_full=history.last_full,
+        )
+        target.skip_reason = _why_spared(target, table, patterns, dataset, question)
+        target.is_spared = target.skip_reason is not None
+        target.skip_reason = target.skip_reason or without_data(table.history.type)
+        _add_loads(target, table, question)
+        dataset.targets.append(target)
+    return dataset
+
+
+def without_data(table_type: str) -> str | None:
+    if table_type == TABLE:
+        return None
+    kind = "an external table" if table_type == "EXTERNAL" else f"a {table_type.lower()}"
+    return f"is {kind.replace('_', ' ')}, whose metadata says nothing of its data"
+
+
+def _why_spared(
+    target: Target,
+    table: _Table,
+    patterns: list[Pattern],
+    dataset: DatasetTargets,
+    question: Question,
+) -> str | None:
+    if table.name == GA4_INTRADAY and not any("intraday" in p.text for p in patterns):
+        return "is GA4's intraday export, whose shards come and go by design"
+    if table.successor and not target.named:
+        return f"has handed over to {table.successor}"
+    if working := question.skips_as_working(target.ref, dataset.history.tables, table.shard):
+        dataset.working[working.tool] += target.is_asked and target.live is not None
+        return f"is a working table of {working.tool} (a {working.kind})"
+    is_buffer = is_staging_buffer(target.ref.dataset, target.states, target.snapshot_times)
+    if is_buffer and not table.shard and question.may_skip(target.ref):
+        return "is a load buffer, since it is in a staging dataset and is usually empty"
+    return None
+
+
+def _add_loads(target: Target, table: _Table, question: Question) -> None:
+    live, family, history = table.live, table.family, table.history
+    if history.slices and (target.settings.by_partition or question.partition):
+        target.slices = history.slices
+    if history.totals is not None:
+        newest = family.newest_number + EPOCH_DAY if family else int(history.states[:, SHARD].max())
+        target.states = newest_line(history.states, newest)
+    if family and family.period is Period.DAY:
+        target.states = date_first_shards(target.states)
+        target.shard_loads = without_rewrites(target.states)
+    elif family and live:
+        assert history.slices and history.totals is not None
+        loads = load_states(history.slices, live, question.calendar)
+        target.shard_loads = loads if loads is not None else _as_one_table(history.totals)
+    elif live and target.slices and target.has_partitions:
+        target.slice_loads = load_states(target.slices, live, question.calendar)
+
+
+def _as_one_table(totals: States) -> States:
+    states = totals.copy()
+    states[:, SHARD] = 0
+    return states
+
+
+def _tables(
+    snapshot: Snapshot, history: DatasetHistory, now: datetime, question: Question
+) -> Iterator[_Table]:
+    """A shard that is named in full is judged on its own too, like a plain table."""
+    live, tables = dict(snapshot.live()), history.tables
+    dated = (name for name in tables if name[-1].isdigit())
+    families = find_families((name, int(tables[name].states[-1, MODIFIED])) for name in dated)
+    shards = {shard for members in families.values() for shard in members.values()}
+    successors = find_successors(snapshot.dataset, tables)
+    heirs = handed_over(successors, tables)
+
+    def is_named(name: str) -> bool:
+        ref = snapshot.ref._replace(table=name)
+        patterns = (*(pattern for _, pattern in question.policy.matches(ref)), *question.scope)
+        return any(p.literal_table and p.matches(ref) for p in patterns)
+
+    for name, table in tables.items():
+        is_own = name not in shards or (name in question.named_shards and is_named(name))
+        if is_own and name not in families:
+            family, successor = snapshot.families.get(name), successors.get(name)
+            yield _Table(name, heirs.get(name, table), live.get(name), family, successor)
+    for name, members in families.items():
+        family = live_family(name, members, snapshot.tables)
+        own = family_history(name, members, tables)
+        yield _Table(name, own, family.newest if family else None, family)
+    for name in question.named_shards if snapshot.families else ():
+        if name not in tables and (state := snapshot.state_of(name)) and is_named(name):
+            seen = to_seconds(now)
+            own = TableHistory(np.array([state_row(state, seen)]), state.type, seen)
+            yield _Table(name, own, state)

@@ -1,0 +1,112 @@
+"""What a run has learned of the tables that views may read, across all of its datasets."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets
+from airflow_bqmeta.checks.evaluate import Evaluation
+from airflow_bqmeta.checks.growth.least_rows import is_often_empty, too_few_rows
+from airflow_bqmeta.checks.lateness.last_write import LastWrite, last_write
+from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Finding
+from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.shards import family_name, is_family, stored_name
+from airflow_bqmeta.model.snapshots import TABLE, TableState
+from airflow_bqmeta.model.views import ViewRecord
+
+
+class KnownTable(NamedTuple):
+    live: TableState
+    view: ViewRecord | None = None
+    written: LastWrite | None = None  # kept only where a view may be held to a limit
+    findings: Sequence[Finding] = ()  # likewise; those of freshness and growth
+    is_recorded: bool = True
+    was_emptied: bool = False
+
+
+class Gap(Enum):
+    """Why a name leads to no known table."""
+
+    GONE = auto()
+    UNREADABLE = auto()
+    UNJUDGED = auto()  # it is there
+    UNSEEN = auto()  # nobody has looked
+
+
+class KnownTables:
+    def __init__(self, question: Question) -> None:
+        self._question, policy = question, question.policy
+        rules = (*policy.rules, *policy.dbt_rules)
+        self._has_limits = question.is_gate or any(rule.freshness.has_limit for rule in rules)
+        self.tables: dict[TableRef, KnownTable] = {}
+        self.errors: dict[TableRef, str] = {}  # by dataset
+        self.asked: set[TableRef] = set()  # looked for by name
+        self._names: dict[TableRef, dict[str, str]] = defaultdict(dict)  # by their lower case
+        self._whole: set[TableRef] = set()
+
+    def add(self, dataset: DatasetTargets, evaluation: Evaluation, *, is_whole: bool) -> None:
+        snapshot = dataset.snapshot
+        if snapshot.error:
+            self.errors[snapshot.ref] = snapshot.error
+            return
+        if is_whole:
+            self._whole.add(snapshot.ref)
+        self._names[snapshot.ref] |= {n.lower(): n for n in (*snapshot.tables, *snapshot.families)}
+        for target in dataset.targets:
+            if target.live and target.history and target.is_asked:
+                known = KnownTable(target.live, target.history.view if target.is_view else None)
+                self.tables[target.ref] = self._judged(known, target, evaluation.findings[target])
+
+    def _judged(self, known: KnownTable, target: Target, findings: list[Finding]) -> KnownTable:
+        if not self._has_limits or known.live.type != TABLE:
+            return known
+        question = self._question
+        is_empty = question.is_gate and target.shows_data and too_few_rows(target, question, "", 1)
+        return known._replace(
+            written=last_write(target),
+            findings=[f for f in findings if f.check in (FRESHNESS, GROWTH) and target.is_watched],
+            is_recorded=target.is_recorded,
+            was_emptied=bool(is_empty) and not is_often_empty(target, named=False),
+        )
+
+    def find(self, ref: TableRef) -> list[TableRef] | Gap:
+        """The known tables that a name in a view's SQL stands for. It may end in a wildcard."""
+        dataset, is_asked = ref._replace(table="*"), ref in self.asked
+        is_wildcard = ref.table.endswith("*")
+        if ref in self.tables and not is_wildcard:
+            return [ref]
+        if dataset in self.errors:
+            return Gap.UNREADABLE
+        # A run need not read what the policy excludes.
+        is_whole = dataset in self._whole and not self._question.policy.excludes(ref)
+        names = self.names_for(ref)
+        known = [own for own in names if own in self.tables]
+        if is_wildcard and known and (is_asked or (is_whole and known == names)):
+            return known
+        # That its family is there does not show that a shard is.
+        is_there = names and (is_wildcard or not (is_asked and is_family(names[0].table)))
+        if is_there or self._question.policy.is_own(ref):
+            return Gap.UNJUDGED
+        return Gap.GONE if is_whole or is_asked else Gap.UNSEEN
+
+    def names_for(self, ref: TableRef) -> list[TableRef]:
+        """The names under which findings speak of what it reads, as far as that is there."""
+        names = self._names.get(ref._replace(table="*"), {})
+        found: Iterable[str | None] = [names.get(stored_name(ref.table).lower())]
+        if ref.table.endswith("*"):
+            found = (name for name in names.values() if _is_under(name, ref.table[:-1]))
+        refs = (ref._replace(table=name) for name in found if name)
+        return list(dict.fromkeys(map(self._as_judged, refs)))
+
+    def _as_judged(self, ref: TableRef) -> TableRef:
+        family = ref._replace(table=family_name(ref.table))
+        return family if family in self.tables else ref
+
+
+def _is_under(name: str, prefix: str) -> bool:
+    """`events_2026*` reads shards of `events_*`."""
+    is_of_family = name.endswith("*") and prefix.removeprefix(name[:-1]).isdigit()
+    return name.startswith(prefix) or (is_of_family and prefix.startswith(name[:-1]))

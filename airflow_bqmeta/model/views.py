@@ -1,0 +1,40 @@
+"""What is known of a view's definition."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from airflow_bqmeta.model.names import TableRef
+
+
+class Refresh(NamedTuple):
+    """A materialized view's."""
+
+    at: int | None = None  # it holds its tables' data up to this time
+    error: str | None = None  # of the last automatic refresh
+
+
+class Definition(NamedTuple):
+    sql: str
+    refresh: Refresh | None = None  # None for a view that is not materialized
+
+
+class ViewRecord(NamedTuple):
+    """A definition as the history keeps it: the tables that it names, and never its SQL."""
+
+    at: int
+    version: int  # the view's time when it was read; 0 if it could not be
+    digest: str  # of the SQL
+    reads: tuple[TableRef, ...] = ()
+    problem: str | None = None  # why it may read others too
+    refresh: Refresh | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        refresh = self.refresh and self.refresh._asdict()
+        return {**self._asdict(), "reads": [*map(str, self.reads)], "refresh": refresh}
+
+    @classmethod
+    def from_json(cls, item: dict[str, Any]) -> ViewRecord:
+        reads, refresh = tuple(map(TableRef.parse, item["reads"])), item.get("refresh")
+        refresh = None if refresh is None else Refresh(refresh.get("at"), refresh.get("error"))
+        return cls(item["at"], item["version"], item["digest"], reads, item.get("problem"), refresh)
