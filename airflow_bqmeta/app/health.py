@@ -15,6 +15,7 @@ from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.views import Views
 from airflow_bqmeta.cost.storage import StorageTotals
 from airflow_bqmeta.incidents.state import AlertState
+from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.findings import ACCESS, RunResult, could_not_check
 from airflow_bqmeta.model.names import TableRef
@@ -55,6 +56,7 @@ class _Review:
             self._tally.add_views(self._views.findings())
             self._tally.add_missing(page.last_snapshot)
             self._tally.close(page.last_snapshot)
+        add_lineage(self._result.findings, self._views.inputs(), self._question)
         page.problems = with_incidents(self._result.findings, self._alerts, calendar)
         page.mutes = [mute_json(mute, calendar) for mute in self._alerts.mutes]
         if self._alerts.error:

@@ -12,6 +12,7 @@ from airflow_bqmeta.files.csv_history import CsvOptions
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.report.health import Health
 from airflow_bqmeta.report.run import run_page
+from tests.policy.dbt.test_manifest import MANIFESTS
 from tests.report.warehouse import FAULTS, LAST, ODD_NAME, POLICY, TABLES, write_history
 from tests.system.promises.test_stored_formats import STORED
 
@@ -127,3 +128,16 @@ def test_a_tab_that_the_first_release_stored_is_drawn(page):
     assert "was emptied of its 399,000 rows" in page.inner_text("main")
     expect(page.locator(".plot > svg rect.range")).to_have_count(15)
     assert "NaN" not in page.inner_html("main")
+
+
+def test_a_failure_names_the_views_and_exposures_that_it_reaches(page, cli, scene, tmp_path):
+    scene.table("p.raw.orders", 10, LAST - timedelta(hours=13))
+    scene.table("p.bi.sales", modified=LAST, sql="SELECT * FROM raw.orders", schema={"a": "INT64"})
+    cli.policy(dbt=str(MANIFESTS[0]))
+    cli("snapshot", now=LAST)
+    cli("report", "--output", str(tmp_path / "report.html"), now=LAST)
+    page.goto((tmp_path / "report.html").as_uri())
+    page.evaluate("location.hash = tableHref('p.raw.orders')")
+    expect(page.locator("main")).to_contain_text("Affects 1 view: bi.sales")
+    link = page.get_by_role("link", name="Weekly revenue")
+    expect(link).to_have_attribute("href", "https://example.com/dashboards/weekly-revenue")
