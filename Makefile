@@ -10,7 +10,7 @@ export NO_GCE_CHECK := true
 # Where this is set, every import of Airflow takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-all test-live lint bench clean
+.PHONY: demo ui test test-all test-slow test-airflow2 test-live lint bench clean
 
 demo: .venv/ready
 	$(BIN)/bqmeta demo
@@ -22,8 +22,13 @@ test: .venv/ready
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "$(QUICK)"
 
 test-all: test .venv/ready-all .venv-airflow2/ready
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "(slow or outside) and not (scheduler or browser or live)"
-	$(BIN)/pytest -q -m "scheduler or browser"
+	$(MAKE) --no-print-directory --jobs 2 test-slow test-airflow2
+
+# These two use one core each, so they run side by side.
+test-slow: .venv/ready-all
+	$(BIN)/pytest -q -m "(scheduler or browser or outside or slow) and not live"
+
+test-airflow2: .venv-airflow2/ready
 	$(BIN2)/pytest -q $(AIRFLOW_TESTS)
 
 test-live: .venv/ready
