@@ -63,7 +63,8 @@ class BigQueryMonitorOperator(MetadataTask):
     :param slack_conn_id: A Slack Incoming Webhook or Slack API Connection.
     :param slack_channel: Where a bot token posts what no rule routes elsewhere.
     :param webhook_conn_id: A Connection whose password is a URL that takes the digest as JSON.
-    :param heartbeat_conn_id: Likewise, a URL to ping once a run has checked and delivered.
+    :param apprise_conn_id: A Connection whose password is one or more Apprise URLs.
+    :param heartbeat_conn_id: A Connection whose password is a URL to ping after a sound run.
     :param trocco_conn_id: A Connection whose password is a TROCCO API key.
     """
 
@@ -76,6 +77,7 @@ class BigQueryMonitorOperator(MetadataTask):
         slack_conn_id: str | None = None,
         slack_channel: str | None = None,
         webhook_conn_id: str | None = None,
+        apprise_conn_id: str | None = None,
         heartbeat_conn_id: str | None = None,
         trocco_conn_id: str | None = None,
         **kwargs: Any,
@@ -84,6 +86,7 @@ class BigQueryMonitorOperator(MetadataTask):
         self.slack_conn_id = slack_conn_id
         self.slack_channel = slack_channel
         self.webhook_conn_id = webhook_conn_id
+        self.apprise_conn_id = apprise_conn_id
         self.heartbeat_conn_id = heartbeat_conn_id
         self.trocco_conn_id = trocco_conn_id
         self._check_arguments()
@@ -95,7 +98,7 @@ class BigQueryMonitorOperator(MetadataTask):
 
         with self._session(self.trocco_conn_id) as session:
             destinations = connections.destinations(
-                self.slack_conn_id, self.slack_channel, self.webhook_conn_id
+                self.slack_conn_id, self.slack_channel, self.webhook_conn_id, self.apprise_conn_id
             )
             heartbeat = connections.heartbeat(self.heartbeat_conn_id)
             alerted = run_and_tell(session, destinations, None, heartbeat, with_evidence=True)

@@ -23,9 +23,10 @@ from airflow_bqmeta._sandbox.slack import SlackStandIn, render
 from airflow_bqmeta.app.delivery import Delivery
 from airflow_bqmeta.destinations import retries
 from airflow_bqmeta.destinations.slack import Slack
+from airflow_bqmeta.incidents.events import MEMORY
 from airflow_bqmeta.incidents.evidence import Evidence
 from airflow_bqmeta.incidents.incident import WATCHDOG
-from airflow_bqmeta.incidents.state import MEMORY, AlertState
+from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import Finding, RunResult, Status, keep_all
 from airflow_bqmeta.model.names import TableRef
@@ -51,11 +52,15 @@ class MemoryLog:
         self.appends = 0
         self.fault, self.steps_to_live = None, None
 
-    def read(self, now):
+    def read(self, now, policy=POLICY, source="team"):
         if self.fault == "unreadable":
-            return AlertState(now, error="p.bqmeta.events could not be read")
-        state = AlertState(now)
-        state.load(event for event in self.latest.values() if event.at >= now - MEMORY)
+            return AlertState(now, policy, source, error="p.bqmeta.events could not be read")
+        state = AlertState(now, policy, source)
+        state.load(
+            event
+            for event in self.latest.values()
+            if event.at >= now - MEMORY and max(event.at, event.expires_at or now) > now - 24 * HOUR
+        )
         return state
 
     def append(self, events):
@@ -78,10 +83,10 @@ class MemoryLog:
                 raise Killed
 
 
-def tell(log, destinations, report, state=None, policy=POLICY):
+def tell(log, destinations, report, state=None):
     """The part of a whole run that follows its checks."""
-    delivery = Delivery(policy, destinations, log, state or log.read(report.at))
-    delivery.tell(Evidence(report, policy, lambda check: check != WATCHDOG))
+    delivery = Delivery(destinations, log, state or log.read(report.at))
+    delivery.tell(Evidence(report, lambda check: check != WATCHDOG))
     return delivery
 
 
@@ -131,6 +136,7 @@ class Simulation:
         self.destinations = [Slack.connect("", slack.token, "#data", slack.api_url)]
         self.log, self.team, self.score = MemoryLog(), Team(), Counter()
         self.refs = {f"d{n % 4}.t{n}": TableRef("p", f"d{n % 4}", f"t{n}") for n in range(TABLES)}
+        self.read_up_to = 0
         self.failing, self.episodes, self.open, self.unaudited = set(), [], {}, []
 
     def run(self, hours):
@@ -140,7 +146,7 @@ class Simulation:
             fault = self.random.choices([*FAULTS, None], weights)[0] if hour < hours else None
             if self._run_once(START + hour * HOUR, fault):
                 self._note_episodes(hour)
-            for message in self.slack.messages:
+            for message in self.slack.messages[self.read_up_to :]:
                 self.score["messages"] += 1
                 if self.team.read(message, self.unaudited):
                     self.score["repeats"] += 1
@@ -166,7 +172,8 @@ class Simulation:
     def _run_once(self, now, fault):
         """Whether it lived to reach `events`. If not, it is as if no run had been started."""
         log, appends = self.log, self.log.appends
-        self.slack.reset()
+        self.slack.clear_faults()
+        self.read_up_to = len(self.slack.messages)
         log.fault, log.steps_to_live = fault, self.random.randrange(4) if fault == "kill" else None
         if fault == "slack":
             self.slack.inject(self.random.choice(SLACK_FAULTS), self.random.choice([1, 2, None]), 0)
@@ -177,7 +184,7 @@ class Simulation:
                 tell(log, self.destinations, self._report(state.now), state)
         except Killed:
             self.score["runs with fault: kill"] += 1
-            return log.appends > appends or bool(self.slack.messages)
+            return log.appends > appends or len(self.slack.messages) > self.read_up_to
         self.score[f"runs with fault: {fault}"] += fault not in (None, "kill")
         return fault not in ("unreadable", "unwritable")
 

@@ -1,6 +1,6 @@
 """How many messages a team gets in a month in which none of its 300 tables has a fault.
 
-python benchmarks/alert_month.py daily_counts.csv [--month 6] [--every 1]
+python benchmarks/alert_month.py daily_counts.csv [--month 6] [--every 1] [--bot] [--show]
 
 The CSV has the columns source, series, date and count. Each series that covers the month and the
 six weeks before it fills tables in five ways, moved by whole weeks onto one year. The policy is
@@ -18,7 +18,7 @@ from itertools import cycle, islice
 
 from alert_faults import POLICY, MemoryLog, tell
 
-from airflow_bqmeta._sandbox.slack import SlackStandIn
+from airflow_bqmeta._sandbox.slack import SlackStandIn, render
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import moments
@@ -29,7 +29,6 @@ from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 DAY = timedelta(days=1)
 TABLES, DAYS, WARM_UP, KEPT_DAYS = 300, 30, 42, 30
 PATTERNS = ("append", "rebuild", "rolling", "replace", "sharded")
-MESSAGES = ("failing", "warning", "still open")  # words of a headline, the gravest first
 
 
 def read_windows(path, first):
@@ -94,6 +93,8 @@ def main():
     parser.add_argument("csv")
     parser.add_argument("--month", type=int, default=6)
     parser.add_argument("--every", type=int, default=1, help="hours between runs")
+    parser.add_argument("--bot", action="store_true", help="post with a bot token")
+    parser.add_argument("--show", action="store_true", help="print each message")
     arguments = parser.parse_args()
     start = datetime(2026, arguments.month, 1, tzinfo=UTC)
     first, rng = start.date() - (WARM_UP + 1) * DAY, random.Random(1)
@@ -103,21 +104,37 @@ def main():
         (source, pattern, list(loads(f"{pattern}_t{number}", pattern, counts, first, rng)))
         for number, (pattern, ((source, _), counts)) in enumerate(islice(kinds, TABLES))
     ]
-    log, by_day, kinds_sent, failed = MemoryLog(), Counter(), Counter(), set()
+    log, kinds_sent, held_back = MemoryLog(), Counter(), 0
     with SlackStandIn() as slack:
+        as_bot = "", slack.token, "#data", slack.api_url
+        destination = Slack.connect(*as_bot) if arguments.bot else Slack.connect(slack.webhook_url)
         for report in reports(tables, start, arguments.every):
-            tell(log, [Slack.connect(slack.webhook_url)], report)
-            failed |= {(finding.ref, report.at.date()) for finding in report.problems}
-            for message in slack.messages:
-                title = message.text.partition(". ")[0]
-                kind = next((kind for kind in MESSAGES if kind in title), "endings only")
-                kinds_sent[kind] += 1
-                by_day[report.at.date()] += 1
-            slack.reset()
+            before = len(slack.messages)
+            state = tell(log, [destination], report).state
+            errors = (f for f in report.problems if f.severity == "error")
+            held_back += sum(not _is_told(state, finding) for finding in errors)
+            for message in slack.messages[before:]:
+                kinds_sent[kind_of(message)] += 1
+                if arguments.show:
+                    print(f"--- {report.at:%a %d %H:%M}, {kind_of(message)}\n{render(message)}")
+    outside = kinds_sent.total() - kinds_sent["daily"] - kinds_sent["in a thread"]
     print(f"{TABLES} tables from {len(windows)} series, a run every {arguments.every}h")
-    print(f"{by_day.total()} messages in {DAYS} days: {dict(kinds_sent)}")
-    print(f"{len(by_day)} days had a message; the busiest had {max(by_day.values(), default=0)}")
-    print(f"{len({ref for ref, _ in failed})} tables failed at some time")
+    print(f"{outside} messages in the channel outside the daily one: {dict(kinds_sent)}")
+    print(f"{held_back} times, an error was not told by the run that found it")
+
+
+def _is_told(state, finding):
+    incident = state.remembered[finding.ref, finding.check]
+    return incident.told and not incident.owed
+
+
+def kind_of(message):
+    title = message.text.partition(". ")[0]
+    if message.thread_ts:
+        return "in a thread"
+    if "daily summary" in title:
+        return "daily"
+    return "errors" if "🚨" in render(message) else "warnings" if "warning" in title else "endings"
 
 
 if __name__ == "__main__":

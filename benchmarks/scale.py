@@ -6,10 +6,13 @@ python benchmarks/scale.py [--tables 3000:60 3000:60:1000 100000:1000] [--days 9
 from __future__ import annotations
 
 import argparse
+import atexit
 import json
 import tempfile
 from collections import Counter
+from contextlib import ExitStack
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,13 +44,23 @@ def purpose(request: RecordedRequest) -> str:
     return "confirming" if is_theirs else "base"
 
 
+@cache
+def home() -> tuple[Path, str]:
+    """The policy's folder and the webhook. With new ones, each run would be a newcomer's first."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    return Path(folder), stack.enter_context(SlackStandIn()).webhook_url
+
+
 def run_bqmeta(sandbox: BigQuerySandbox, now: datetime, *arguments: str, rules: str = "") -> Run:
     sandbox.reset_counts()
-    with tempfile.TemporaryDirectory() as folder, SlackStandIn() as slack:
-        Path(folder, "bqmeta.yaml").write_text(POLICY + rules)
-        env = {"BIGQUERY_EMULATOR_HOST": sandbox.url, "BQMETA_SLACK_WEBHOOK_URL": slack.webhook_url}
-        command = [*BQMETA, *arguments, "--format", "json", "--now", now.isoformat()]
-        usage = measure(command, Path(folder), env)
+    folder, webhook = home()
+    (folder / "bqmeta.yaml").write_text(POLICY + rules)
+    env = {"BIGQUERY_EMULATOR_HOST": sandbox.url, "BQMETA_SLACK_WEBHOOK_URL": webhook}
+    usage = measure(
+        [*BQMETA, *arguments, "--format", "json", "--now", now.isoformat()], folder, env
+    )
     if usage.exit_code not in (0, 1):
         raise SystemExit(f"bqmeta failed:\n{usage.stdout[:2000]}{usage.stderr}")
     purposes = Counter(map(purpose, sandbox.requests))

@@ -60,9 +60,13 @@ class GoogleConnection:
 
 
 def destinations(
-    slack_conn_id: str | None, slack_channel: str | None, webhook_conn_id: str | None
+    slack_conn_id: str | None,
+    slack_channel: str | None,
+    webhook_conn_id: str | None,
+    apprise_conn_id: str | None,
 ) -> list[Destination]:
     """The one that people read comes first."""
+    from airflow_bqmeta.destinations import apprise_services
     from airflow_bqmeta.destinations.json_webhook import JsonWebhook
 
     found: list[Destination] = []
@@ -70,6 +74,11 @@ def destinations(
         found.append(slack(slack_conn_id, slack_channel))
     if webhook_conn_id:
         found.append(JsonWebhook(_url("webhook_conn_id", webhook_conn_id)))
+    if apprise_conn_id:
+        urls = password("apprise_conn_id", apprise_conn_id)
+        for url in apprise_services.split_urls(urls):
+            mask_secret(url)
+        found += apprise_services.services(urls, f"apprise_conn_id {apprise_conn_id!r}")
     return found
 
 

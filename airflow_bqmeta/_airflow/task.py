@@ -143,7 +143,8 @@ class MetadataTask(BaseOperator):
 
         with as_task_errors(self._place):
             token = password("trocco_conn_id", trocco_conn_id) if trocco_conn_id else None
-            yield Session(self._policy(), self._google.connect, trocco_token=token)
+            source = f"{self.dag_id}.{self.task_id}"
+            yield Session(self._policy(), self._google.connect, trocco_token=token, source=source)
 
     def _publish(self, context: Context, policy: Policy, result: RunResult) -> None:
         from airflow_bqmeta._airflow import results

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import re
 import threading
 import time
+import zlib
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl
@@ -163,16 +165,28 @@ class SlackStandIn(LoopbackServer):
         if request.path == "/api/auth.test":
             who = {"team": "Sandbox", "user": "bqmeta", "team_id": "T0SANDBOX"}
             return Reply(200, {"ok": True, **who, "user_id": "U0SANDBOX", "bot_id": "B0SANDBOX"})
-        if request.path != "/api/chat.postMessage":
+        if request.path not in ("/api/chat.postMessage", "/api/chat.update"):
             return _not_ok("unknown_method")
         if not payload.get("channel"):
             return _not_ok("invalid_arguments", "missing required field: channel")
         if refused := refusal(payload):
             return _not_ok(*refused)
+        if request.path == "/api/chat.update":
+            return self._update(payload)
         message = self._accept(payload, "api")
-        return Reply(
-            200, {"ok": True, "channel": message.channel, "ts": message.ts, "message": message}
-        )
+        place = {"channel": _channel_id(message.channel), "ts": message.ts}
+        return Reply(200, {"ok": True, **place, "message": message})
+
+    def _update(self, payload: Json) -> Reply:
+        """Slack wants the channel's id here, and takes no name."""
+        place = {"channel": payload["channel"], "ts": payload.get("ts")}
+        if place["channel"] != _channel_id(place["channel"]):
+            return _not_ok("channel_not_found")
+        for message in self.messages:
+            if {"channel": _channel_id(message.channel), "ts": message.ts} == place:
+                message.update(text=payload.get("text"), blocks=payload.get("blocks"), edited=True)
+                return Reply(200, {"ok": True, **place})
+        return _not_ok("message_not_found")
 
     def _accept(self, payload: Json, via: str) -> PostedMessage:
         message = PostedMessage({"thread_ts": None, **payload}, via=via)
@@ -181,6 +195,11 @@ class SlackStandIn(LoopbackServer):
         message["ts"] = f"{int(time.time())}.{next(self._serials):06d}"
         self.messages.append(message)
         return message
+
+
+def _channel_id(channel: str) -> str:
+    is_id = re.fullmatch(r"C[A-Z0-9]{8,}", channel)
+    return channel if is_id else f"C{zlib.crc32(channel.lstrip('#').encode()):08X}"
 
 
 def _payload(request: Request) -> Json:

@@ -1,6 +1,8 @@
-"""What a person does about an incident: mute it, unmute it, or accept it as normal."""
+"""What a person does about incidents: list, mute, unmute, or accept as normal."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -10,42 +12,83 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.registry import traits_of
 from airflow_bqmeta.incidents.incident import Incident
-from airflow_bqmeta.incidents.state import AlertState, Mute
+from airflow_bqmeta.incidents.mutes import LONGEST_MUTE, Mute
+from airflow_bqmeta.incidents.record import Record
+from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import InputError, ServiceError, suggest
 from airflow_bqmeta.model.findings import ACCESS, HISTORY, POLICY, Cause, Finding, keep_all
 from airflow_bqmeta.model.names import TableRef, split_name
 from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.time import to_seconds
+from airflow_bqmeta.model.wording import moment
+from airflow_bqmeta.policy.document import amended
 from airflow_bqmeta.policy.patterns import Pattern
 
 
-def mute(
-    session: Session, text: str, span: timedelta, reason: str, actor: str
-) -> tuple[Mute, list[Incident]]:
-    """Replaces a mute of the same pattern. Gives the open incidents that it covers."""
-    pattern, policy = Pattern(text.strip()), session.policy
+class Muting(NamedTuple):
+    mute: Mute
+    covered: list[Incident]  # those that are open now
+
+
+def mute(session: Session, wanted: Mute) -> Muting:
+    """Replaces a mute with the same pattern, checks and beginning."""
+    pattern, policy = wanted.pattern, session.policy
     if pattern.literal_project not in (None, *policy.projects, policy.history.project):
         hint = suggest(pattern.project, policy.projects)
         raise InputError(f"The project {pattern.project!r} is not in the policy. {hint}")
+    _refuse_bad_span(wanted, session)
     events = EventLog(session)
     state = sound_state(events)
-    events.append([state.mute(pattern.text, span, reason, actor)])
-    made = Mute(pattern, state.now + span, reason, actor, state.now)
-    return made, [incident for incident in state.incidents if state.silences(made, incident.ref)]
+    made = replace(wanted, projects=policy.projects, spares=state.namesakes())
+    alike = _spelled_alike(session, state, pattern)
+    replaced = [m for m in alike if (m.checks, m.begins) == (made.checks, made.begins)]
+    events.append([*state.unmute(replaced, made.actor), state.mute(made)])
+    open_now = state.incidents if made.spares else state.all_incidents
+    at = made.begins or state.now
+    return Muting(made, [i for i in open_now if made.silences(i, at, policy.history)])
 
 
 def unmute(session: Session, text: str, actor: str) -> list[Mute]:
-    """Gives the mutes that it ended: those spelled alike, with or without a sole project."""
+    """Ends all of a pattern's mutes, and gives them."""
     events = EventLog(session)
     state = sound_state(events)
-    wanted = _spelling(session, Pattern(text.strip()))
-    ended = [mute for mute in state.mutes if _spelling(session, mute.pattern) == wanted]
-    if not ended:
-        patterns = [mute.pattern.text for mute in state.mutes]
-        hint = suggest(text, patterns) if patterns else "Nothing is muted."
-        raise InputError(f"No mute has the pattern {text!r}. {hint or 'See `bqmeta mute --list`.'}")
-    events.append([state.unmute(mute.pattern.text, actor) for mute in ended])
+    if not (ended := _spelled_alike(session, state, Pattern(text.strip()))):
+        patterns = [mute.pattern.text for mute in state.mutes if mute.subject]
+        hint = suggest(text, patterns) if patterns else "Nothing is muted by a command."
+        hint = hint or "See `bqmeta mute --list`."
+        raise InputError(f"No mute has the pattern {text!r}. {hint}")
+    events.append(state.unmute(ended, actor))
     return ended
+
+
+def read_record(session: Session, period: timedelta, tables: Sequence[Pattern] = ()) -> Record:
+    events = EventLog(session)
+    state = sound_state(events)
+    record = events.record(state, state.now - period)
+    asked = [i for i in record.incidents if not tables or any(p.matches(i.ref) for p in tables)]
+    return replace(record, incidents=asked)
+
+
+def _refuse_bad_span(mute: Mute, session: Session) -> None:
+    now, calendar = session.now, session.policy.calendar
+    start = max(mute.begins or now, now)
+    if mute.until <= start:
+        then = "its start" if start > now else "now"
+        raise InputError(
+            f"The mute would end {moment(mute.until, now, calendar)}, which is not after {then} "
+            f"({moment(start, now, calendar)}). Give a later --until, or use --for."
+        )
+    if mute.until - now > LONGEST_MUTE:
+        raise InputError(
+            "A mute must end within a year. To stop watching a table for good, "
+            "add it to `exclude` in the policy."
+        )
+
+
+def _spelled_alike(session: Session, state: AlertState, pattern: Pattern) -> list[Mute]:
+    """With or without a sole project. Those of `maintenance` belong to the policy."""
+    wanted = _spelling(session, pattern)
+    return [m for m in state.mutes if m.subject and _spelling(session, m.pattern) == wanted]
 
 
 class Acceptance(NamedTuple):
@@ -82,6 +125,21 @@ def accept(session: Session, name: str, reason: str | None, actor: str) -> Accep
         f for f in before if f.ref == ref and f.is_problem and (f.check, f.message) not in same
     ]
     return Acceptance(ref, ended, left)
+
+
+def in_policy(session: Session, name: str | None) -> Session:
+    """For a command that was copied from an alert, and may be run beside another policy's file."""
+    if name in (None, session.policy.name):
+        return session
+    other = copy(session)
+    other.policy, other.source = amended(session.policy, name=name), ""
+    state = sound_state(EventLog(other))
+    if not (state.runners or state.introduced):
+        raise InputError(
+            f"This policy is named {session.policy.name!r}, and its history has no run of one "
+            f"named {name!r}. Give that policy's file with --config."
+        )
+    return other
 
 
 def sound_state(events: EventLog) -> AlertState:

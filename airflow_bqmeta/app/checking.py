@@ -9,18 +9,19 @@ from airflow_bqmeta.app.live.buffers import BufferReader
 from airflow_bqmeta.app.live.data_times import DataTimeReader
 from airflow_bqmeta.app.live.day_one import DayOne
 from airflow_bqmeta.app.live.definitions import DefinitionReader
+from airflow_bqmeta.app.live.histories import HistoryReader
 from airflow_bqmeta.app.live.schemas import SchemaReader
 from airflow_bqmeta.app.live.slices import SliceReader
 from airflow_bqmeta.app.live.snapshots import NOTHING_VISIBLE, LiveReader
 from airflow_bqmeta.app.live.time_travel import fit_recoveries
-from airflow_bqmeta.app.own_history import history_notices
+from airflow_bqmeta.app.own_history import history_notices, unreadable_rows
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.checks.check import Check, Trait
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
 from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import checks_of, traits_of
+from airflow_bqmeta.checks.registry import all_checks, checks_of, traits_of
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.views import Views
 from airflow_bqmeta.lineage.causes import add_lineage
@@ -37,14 +38,13 @@ from airflow_bqmeta.model.findings import (
     could_not_check,
     keep_problems,
 )
-from airflow_bqmeta.model.history import DatasetHistory, advance, history_start
+from airflow_bqmeta.model.history import DatasetHistory, advance
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import VIEW, Snapshot
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.report.evidence import WorstTables
-from airflow_bqmeta.store.recent import read_recent
-from airflow_bqmeta.store.rows import changed_rows, needs_full_snapshot
+from airflow_bqmeta.store.rows import Taker, changed_rows, needs_full_snapshot
 from airflow_bqmeta.store.table import RowBatch, explain_fault
 
 Pair = tuple[Snapshot, DatasetHistory]  # the history is from before the snapshot
@@ -203,9 +203,10 @@ class LiveRun:
                 evaluation = evaluation.updated(second, changed)
         self._schemas.postpone(evaluation, {s.ref: s.location for s, _ in batch})
 
+        taker = _taker(self._question)
         for snapshot, before in batch if self._question.records else ():
             after, is_full = datasets[snapshot.ref].history, snapshot.ref in full
-            self._rows.add(changed_rows(before, after, snapshot, self._now, full=is_full))
+            self._rows.add(changed_rows(before, after, snapshot, self._now, taker, full=is_full))
         return list(datasets.values()), evaluation
 
     def _read_accepts(self) -> bool:
@@ -267,7 +268,9 @@ class LiveRun:
         reader = self._reader
         for history in self._histories([ref.dataset for ref in snapshots]):
             is_listed = history.ref in snapshots
-            if reader.covers(history.ref) and (is_listed or len(history.snapshot_times)):
+            if reader.covers(history.ref) and (
+                is_listed or len(history.snapshot_times) or history.error
+            ):
                 reader.empty_projects.discard(history.project)
                 yield snapshots.pop(history.ref) if is_listed else reader.vanished(history), history
         for ref in sorted(snapshots):
@@ -278,20 +281,15 @@ class LiveRun:
             yield snapshots.pop(ref), DatasetHistory(ref.project, ref.dataset)
 
     def _histories(self, live: Sequence[str]) -> Iterator[DatasetHistory]:
-        session, scope = self._session, self._question.scope
         if self._question.is_first_glance:
             return
-        datasets = [p.dataset for p in scope] if all(p.literal_dataset for p in scope) else []
+        histories = HistoryReader(self._session, self._question)
         try:
-            yield from read_recent(
-                session.snapshots_table,
-                history_start(self._now, session.policy.calendar),
-                self._now,
-                session.policy.projects,
-                datasets,
-                self._reader.only_tables,
-                cuts=live,
-            )
+            yield from histories.read(self._reader.only_tables, live)
+            self.result.off_since = histories.off_since()
+            if self._question.records:
+                table = self._session.snapshots_table.ref
+                self.result.add(unreadable_rows(table, histories.unreadable_rows, self._now))
         except ServiceError as error:
             needs_history = self._needs_history or self._question.asks(PRESENCE)
             is_denied = isinstance(error, BigQueryError) and error.is_denied
@@ -315,6 +313,11 @@ class LiveRun:
             self.result.add(
                 history_notices(table, self._now, self._question.calendar, is_new=is_new)
             )
+
+
+def _taker(question: Question) -> Taker:
+    asked = [question.asks(check) for check in all_checks()]
+    return Taker(question.policy.name, "all" if all(asked) else "some" if any(asked) else "none")
 
 
 def _state_counts(pair: Pair) -> list[int]:

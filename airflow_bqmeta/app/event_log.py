@@ -1,12 +1,15 @@
 """Reads and adds to what Airflow and the CLI share: incidents, mutes and accepted levels."""
 
 from collections.abc import Sequence
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.incidents.state import AlertState, Event
+from airflow_bqmeta.incidents.addresses import fingerprint
+from airflow_bqmeta.incidents.events import Event
+from airflow_bqmeta.incidents.record import Record, record_of
+from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.store.events import EVENTS, event_rows, latest_events
+from airflow_bqmeta.store.events import EVENTS, endings_since, event_rows, latest_events
 from airflow_bqmeta.store.table import StoredTable, explain_fault
 
 # Each read or write has its own time: a run that used up its own must still be able to say so.
@@ -21,13 +24,23 @@ class EventLog:
 
     def read(self) -> AlertState:
         policy = self._session.policy
-        state = AlertState(self._session.now.astimezone(UTC), history=policy.history)
+        now, source = self._session.now.astimezone(UTC), fingerprint(self._session.source)
+        state = AlertState(now, policy, source)
         try:
             state.load(latest_events(self._renewed(policy.timeout), policy.name, state.now))
         except ServiceError as error:
             why = explain_fault(error)
-            return AlertState(state.now, error=f"{self.ref} could not be read: {why}")
+            return AlertState(now, policy, source, error=f"{self.ref} could not be read: {why}")
         return state
+
+    def record(self, state: AlertState, since: datetime) -> Record:
+        """Raises ServiceError."""
+        policy = self._session.policy
+        try:
+            endings = endings_since(self._renewed(policy.timeout), policy.name, since)
+            return record_of(state, endings, since.astimezone(UTC))
+        except ServiceError as error:
+            raise ServiceError(f"{self.ref} could not be read: {explain_fault(error)}") from None
 
     def read_before_checks(self) -> AlertState:
         """The run's deadline starts anew, so that a read that hung takes no time from them."""

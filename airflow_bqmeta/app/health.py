@@ -14,9 +14,11 @@ from airflow_bqmeta.checks.replay import state_counts
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.views import Views
 from airflow_bqmeta.cost.storage import StorageTotals
+from airflow_bqmeta.incidents.record import USUAL_PERIOD
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.batches import batches
+from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import ACCESS, RunResult, could_not_check
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.staleness import allowed_age
@@ -35,7 +37,8 @@ def health(session: Session, file: CsvFile | None = None) -> Health:
 class _Review:
     def __init__(self, session: Session, file: CsvFile | None) -> None:
         policy = session.policy
-        self._alerts = AlertState(session.now) if file else EventLog(session).read()
+        self._events = None if file else EventLog(session)
+        self._alerts = self._events.read() if self._events else AlertState(session.now, policy)
         self._page = Health(policy, session.now)
         self._question = Question(policy, accepted=self._alerts.accepted)
         self._latest = latest_snapshots(session, self._question, file)
@@ -59,10 +62,19 @@ class _Review:
         add_lineage(self._result.findings, self._views.inputs(), self._question)
         page.problems = with_incidents(self._result.findings, self._alerts, calendar)
         page.mutes = [mute_json(mute, calendar) for mute in self._alerts.mutes]
-        if self._alerts.error:
-            page.notices.append(f"Incidents and mutes are not shown. {self._alerts.error}")
+        self._add_record()
         page.storage = self._totals.estimate()
         return page
+
+    def _add_record(self) -> None:
+        state, page = self._alerts, self._page
+        if state.error:
+            page.notices.append(f"Incidents and mutes are not shown. {state.error}")
+        elif self._events:
+            try:
+                page.record = self._events.record(state, state.now - USUAL_PERIOD)
+            except ServiceError as error:
+                page.notices.append(f"Past incidents are not shown. {error}")
 
     def _take(self, batch: Sequence[DatasetTargets]) -> None:
         question = self._question

@@ -9,11 +9,15 @@ from typing import NamedTuple, TextIO
 from airflow_bqmeta.app.recorded import BULK_TIMEOUT, bulk_table, every_snapshot
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.connection import emulator_host
-from airflow_bqmeta.files.csv_history import CsvOptions, read_csv, read_table, write_csv
+from airflow_bqmeta.files.csv_history import CsvOptions, read_csv, read_table
+from airflow_bqmeta.files.export import write_csv
+from airflow_bqmeta.files.overlap import Overlap
+from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
+from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.store.rows import whole_rows
-from airflow_bqmeta.store.stream import recorded_reads
+from airflow_bqmeta.store.stream import recorded_reads, recorded_spans
 from airflow_bqmeta.store.table import RowBatch
 
 log = logging.getLogger(__name__)
@@ -26,9 +30,12 @@ class Imported(NamedTuple):
     rows: int
     snapshots: int
     new_snapshots: int
+    left_out: str  # what overlapped the history, in words
 
 
-def import_history(session: Session, source: str, options: CsvOptions) -> Imported:
+def import_history(
+    session: Session, source: str, options: CsvOptions, *, skips_overlap: bool = False
+) -> Imported:
     """Check the whole source, then add the snapshots that the history lacks."""
     path, policy = Path(source), session.policy
     if path.exists() or path.suffix.lower() in ("", ".csv", ".tsv", ".txt") or "/" in source:
@@ -39,8 +46,16 @@ def import_history(session: Session, source: str, options: CsvOptions) -> Import
     if session.clock_is_set or not emulator_host():  # an emulator's scene may be at any date
         foreign.refuse_after(session.now + timedelta(days=1))
     table = bulk_table(session)
-    known = recorded_reads(table, foreign.first, foreign.last)
-    projects: set[str] = set()
+    known = recorded_reads(table, foreign.first - 2 * ONE_DAY, foreign.last + 2 * ONE_DAY)
+    spans = recorded_spans(table, foreign.projects)
+    overlap = Overlap(foreign.snapshots, known, spans, policy.calendar)
+    if overlap.clashes and not skips_overlap:
+        raise InputError(
+            f"Nothing was imported, because {source} overlaps the history: {overlap.in_words()}. "
+            "To import only the other days, add --skip-overlap. A dataset's tables must all come "
+            "from one file, so join files that have one table each."
+        )
+    known.update(overlap.clashes)
     batch, batch_start, added = RowBatch(), foreign.first, 0
     for at, snapshots in _with_goings(foreign.snapshots()):
         session.progress("Importing", 1, foreign.snapshot_count)
@@ -50,11 +65,10 @@ def import_history(session: Session, source: str, options: CsvOptions) -> Import
         new = [(snapshot, gone) for snapshot, gone in snapshots if (at, snapshot.ref) not in known]
         batch.add(row for snapshot, gone in new for row in whole_rows(snapshot, at, gone))
         added += bool(new)
-        projects.update(snapshot.project for snapshot, _ in snapshots)
     table.record(batch, session.history_location)
-    if unused := ", ".join(sorted(projects - set(policy.projects))):
+    if unused := ", ".join(sorted(set(foreign.projects) - set(policy.projects))):
         log.warning("No run uses the rows of %s until the policy's `projects` has it.", unused)
-    return Imported(foreign.rows, foreign.snapshot_count, added)
+    return Imported(foreign.rows, foreign.snapshot_count, added, overlap.in_words())
 
 
 def export_history(session: Session, out: TextIO, *, with_partitions: bool) -> None:

@@ -1,12 +1,14 @@
-"""Tells when our own history is about to be deleted, and when it has been."""
+"""Tells when our own history is about to be deleted, has been, or has a broken row."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import HISTORY, Finding, Status
 from airflow_bqmeta.model.history import HISTORY_DAYS
+from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import ONE_DAY
-from airflow_bqmeta.model.wording import count, moment
+from airflow_bqmeta.model.wording import count, listed, moment
 from airflow_bqmeta.store.snapshots import SnapshotsTable
 
 
@@ -34,3 +36,13 @@ def history_notices(
     message = "; ".join(faults.values())
     finding = Finding(table.ref, HISTORY, Status.FAIL, "warn", now, message, faults=tuple(faults))
     return [finding] if faults else []
+
+
+def unreadable_rows(table: TableRef, rows: Sequence[str], now: datetime) -> list[Finding]:
+    """`rows` name each of them in words."""
+    message = (
+        f"has {count(len(rows), 'row')} that cannot be read, which this run passed over: "
+        f"{listed(rows, most=3)}"
+    )
+    finding = Finding(table, HISTORY, Status.FAIL, "warn", now, message, faults=tuple(rows[:50]))
+    return [finding] if rows else []

@@ -13,7 +13,7 @@ from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import moments
 from airflow_bqmeta.files.csv_history import CsvOptions, read_csv
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.model.history import history_start, last_snapshot
+from airflow_bqmeta.model.history import last_snapshot
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import SnapshotSet
 from airflow_bqmeta.model.time import from_seconds
@@ -79,9 +79,10 @@ def _stored(session: Session, question: Question) -> Iterator[DatasetTargets]:
     """A dataset that could not be read has the targets of its last good snapshot."""
     policy, now, table = session.policy, session.now, session.snapshots_table
     try:
-        for history in read_recent(
-            table, history_start(now, policy.calendar), now, policy.projects
-        ):
+        if not table.exists():
+            return
+        start = table.window_start(now, policy.calendar)
+        for history in read_recent(table, start, now, policy.projects, policy=policy.name):
             if policy.skips_dataset(history.project, history.dataset):
                 continue
             snapshot, times = last_snapshot(history), history.snapshot_times

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from airflow_bqmeta.app import checking
 from airflow_bqmeta.app.delivery import Delivery
 from airflow_bqmeta.app.event_log import EventLog
+from airflow_bqmeta.app.own_history import unreadable_rows
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.registry import all_checks
@@ -48,11 +49,12 @@ def run_and_tell(
     policy, events = session.policy, EventLog(session)
     question, state = question or Question(policy), events.read_before_checks()
     question = replace(question, records=not question.scope, accepted=state.accepted)
-    kept = keeping(state.incidents, keep)
+    kept = keeping([*state.remembered.values(), *state.others.values()], keep)
     result = checking.check(session, question, kept, with_evidence=with_evidence)
-    evidence = Evidence(result, policy, _asked(question))
+    result.add(unreadable_rows(events.ref, sorted(state.unreadable), session.now))
+    evidence = Evidence(result, _asked(question))
     has_looked = result.has_judged and (result.datasets > 0 or not result.problems)
-    delivery = Delivery(policy, destinations, events, state)
+    delivery = Delivery(destinations, events, state)
     delivery.tell(evidence, introduce=has_looked and not (result.lacks_history or question.scope))
     result.findings = [f for f in result.findings if f.is_problem or keep(f)]
 

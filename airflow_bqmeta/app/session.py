@@ -34,8 +34,13 @@ class Session:
         now: datetime | None = None,
         progress: Progress = no_progress,
         trocco_token: str | None = None,
+        source: str = "",
     ) -> None:
-        """`connect` is given the project that runs our jobs, when BigQuery is first needed."""
+        """`connect` is given the project that runs our jobs, when BigQuery is first needed.
+
+        `source` names the task or file that the policy comes from.
+        """
+        self.source = source
         self.policy, self.progress, self.trocco_token = policy, progress, trocco_token
         self.now = policy.calendar.local(now or datetime.now(UTC))
         self.clock_is_set = now is not None

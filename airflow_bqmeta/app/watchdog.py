@@ -1,4 +1,4 @@
-"""Watches the monitor from outside: is it still taking snapshots?"""
+"""Watches the monitor from outside: is this policy still being run?"""
 
 from collections.abc import Sequence
 from datetime import UTC, timedelta
@@ -23,34 +23,36 @@ _ADVICE = "its tables are going unchecked, so look at the scheduler and the moni
 
 def watch(session: Session, destinations: Sequence[Destination], max_age: timedelta) -> AlertedRun:
     """An incident like any other: posted once, reminded of daily, and posted when it is over."""
-    result = RunResult(session.now, keep_all)
-    result.add([_judge(session, max_age)])
-    events = EventLog(session)
-    delivery = Delivery(session.policy, destinations, events, events.read())
-    delivery.tell(Evidence(result, session.policy, lambda check: check == WATCHDOG))
+    result, events = RunResult(session.now, keep_all), EventLog(session)
+    state = events.read_before_checks()
+    result.add([_judge(session, max_age, has_told=bool(state.introduced or state.runners))])
+    delivery = Delivery(destinations, events, state)
+    delivery.tell(Evidence(result, lambda check: check == WATCHDOG))
     return conclude(delivery, result)
 
 
-def _judge(session: Session, max_age: timedelta) -> Finding:
+def _judge(session: Session, max_age: timedelta, *, has_told: bool) -> Finding:
+    """A bare snapshot counts only for a policy that has never made a run."""
     policy, now = session.policy, session.now.astimezone(UTC)
     ref = policy.history._replace(table=SNAPSHOTS.name)
     finding = partial(Finding, ref, WATCHDOG, severity="error", at=session.now)
     try:
-        latest = latest_snapshots(
-            session.snapshots_table, policy.projects, now - max_age - LOOK_BACK, now
+        runs, snapshots = latest_snapshots(
+            session.snapshots_table, policy.name, policy.projects, now - max_age - LOOK_BACK, now
         )
     except ServiceError as error:
         return finding(
             Status.UNKNOWN, message=f"could not be read, so the monitor may be down: {error}"
         )
+    latest, what = (runs, "run on") if runs or has_told else (snapshots, "snapshot of")
     # Airflow can map the monitor over projects, and then one of them can stop alone.
     project = min(policy.projects, key=lambda name: (name in latest, latest.get(name, now)))
     if at := latest.get(project):
         age = max(now - at, timedelta())
-        seen = f"had its last snapshot of {project} {moment(at, now, policy.calendar)}"
+        seen = f"had its last {what} {project} {moment(at, now, policy.calendar)}"
         seen += f", {duration(age)} ago (the limit is {duration(max_age)})"
     else:
-        seen = f"has no snapshot of {project} in the last {duration(max_age + LOOK_BACK)}"
+        seen = f"has no {what} {project} in the last {duration(max_age + LOOK_BACK)}"
     is_running = at is not None and age < max_age
     return finding(
         Status.OK if is_running else Status.FAIL,

@@ -88,6 +88,7 @@ def targets_of(
             has_history=has_history,
             is_recorded=is_recorded,
             last_full=history.last_full,
+            last_run=0 if question.is_gate else history.last_run,
         )
         target.skip_reason = _why_spared(target, table, patterns, dataset, question)
         target.is_spared = target.skip_reason is not None

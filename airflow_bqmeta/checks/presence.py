@@ -83,7 +83,8 @@ def _is_missed(target: Target, last_seen: int, question: Question) -> bool:
     # A DAG may need a table from its first day, so a gate lets only a temporary one go.
     is_needed = question.is_gate and not looks_temporary(target.ref)
     is_settled = is_needed or last_seen - there_since >= SETTLED_SECONDS
-    return is_settled and to_seconds(target.now) - history.gone_at < REPORTED_SECONDS
+    is_recent = to_seconds(target.now) - history.gone_at < REPORTED_SECONDS
+    return is_settled and (is_recent or 0 < target.last_run < history.gone_at)
 
 
 CHECK = Check(

@@ -31,7 +31,7 @@ def judge_schema(target: Target, question: Question) -> Finding | None:
     if record is None:
         message = "has no recorded schema yet; the next snapshot records it"
         return target.finding(NAME, Status.LEARNING, message) if _is_gate(question) else None
-    standing = record.standing(to_seconds(target.now))
+    standing = record.standing(to_seconds(target.now), target.last_run)
     if target.schema_was_read is False and not standing:  # an earlier change still stands
         message = "its schema could not be read"
         return target.finding(NAME, Status.UNKNOWN, message) if question.is_gate else None
@@ -61,7 +61,8 @@ def judge_schema(target: Target, question: Question) -> Finding | None:
 def states_of_changes(target: Target) -> States:
     """All that is needed of its states, once its schema has been read."""
     record, now = target.history and target.history.schema, to_seconds(target.now)
-    times = [*(change.at for change in (record.standing(now) if record else ())), now]
+    standing = record.standing(now, target.last_run) if record else ()
+    times = [*(change.at for change in standing), now]
     places = np.unique(target.states[:, SEEN].searchsorted(times, "right") - 1)
     return target.states.take(places.clip(0), axis=0)
 
@@ -107,11 +108,14 @@ def _is_due(target: Target, finding: Finding | None, question: Question) -> Read
     """Schemas are read only where they may have changed, or where none is recorded yet."""
     if not (target.live and target.history and _has_columns(target)):
         return None
+    if finding and "type" in (finding.observed or {}):  # that it became a view says it all
+        return None
     record = target.history.schema
     if target.schema_was_read is not None or not (record or question.records or target.family):
         return None
     now = to_seconds(target.now)
-    is_days_first = target.last_full < to_seconds(question.calendar.at(target.now.date()))
+    midnight = to_seconds(question.calendar.at(target.now.date()))
+    is_days_first = min(target.last_full, target.last_run or now) < midnight
     if record:
         # The day's first run makes up for one that saw a change but could not read schemas.
         is_recent = now - to_seconds(target.live.modified) < 2 * STANDS_SECONDS
@@ -128,7 +132,9 @@ def _is_due(target: Target, finding: Finding | None, question: Question) -> Read
 
 
 def _has_moved(target: Target) -> bool:
-    return int(target.states[-1, SEEN]) == to_seconds(target.now)
+    """Since this policy's last run: a bare snapshot records a table's state, but no schema."""
+    seen = int(target.states[-1, SEEN])
+    return seen == to_seconds(target.now) or 0 < target.last_run < seen
 
 
 def _described(change: Change) -> str:

@@ -48,7 +48,8 @@ class Tally:
         error = without_excluded(error, self._question)
         settings = self._question.policy.settings(ref)
         finding = could_not_check(ref, ACCESS, self._question.calendar.local(now), error)
-        self._result.add([replace(finding, owner=settings.owner, channel=settings.channel)])
+        routing = {key: getattr(settings, key) for key in ("owner", "channel", "runbook", "notify")}
+        self._result.add([replace(finding, **routing)])
 
     def add(self, dataset: DatasetTargets, evaluation: Evaluation, now: datetime) -> None:
         snapshot, targets = dataset.snapshot, [t for t in dataset.targets if t.is_asked]
@@ -60,6 +61,7 @@ class Tally:
             return
         self._result.tables += sum(target.live is not None for target in targets)
         self._result.datasets += not snapshot.gone
+        self._result.gone_datasets |= {snapshot.ref} if snapshot.gone else set()
         self._result.working += dataset.working
         self._named.update(target.ref for target in targets if target.named)
         families = (t.ref for t in targets if t.named and is_family(t.ref.table))

@@ -38,6 +38,7 @@ class Target:
     has_history: bool = True  # False when the history could not be read
     is_recorded: bool = True  # False when the history has no snapshot of its dataset
     last_full: int = 0  # when its dataset was last recorded whole
+    last_run: int = 0  # when a run of this policy last judged its dataset; 0 if unknown
     schema_was_read: bool | None = None  # in this run; None while nobody has tried
     slices: Slices | None = None
     slice_loads: States | None = None  # a partitioned table's, where its partitions were read
@@ -118,6 +119,8 @@ class Target:
             context,
             settings.owner,
             settings.channel,
+            settings.runbook,
+            settings.notify,
         )
 
 

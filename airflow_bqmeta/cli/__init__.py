@@ -23,6 +23,7 @@ _COMMANDS = (
     "explain",
     "backtest",
     "history",
+    "incidents",
     "mute",
     "unmute",
     "accept",

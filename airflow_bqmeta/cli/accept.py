@@ -3,7 +3,7 @@
 import click
 
 from airflow_bqmeta.app import actions as actions
-from airflow_bqmeta.cli.actions import by_option, print_lines, reason_option
+from airflow_bqmeta.cli.actions import by_option, policy_option, print_lines, reason_option
 from airflow_bqmeta.cli.common import Options, common_options, print_json
 
 
@@ -11,11 +11,16 @@ from airflow_bqmeta.cli.common import Options, common_options, print_json
 @click.argument("table")
 @reason_option
 @by_option
+@policy_option
 @common_options
-def accept(options: Options, table: str, reason: str | None, by: str) -> None:
+def accept(
+    options: Options, table: str, reason: str | None, by: str, policy_name: str | None
+) -> None:
     """Say that TABLE is fine as it is now: its loads, its columns, or its being gone."""
     with options.session(writes=True) as session:
-        ref, ended, left = actions.accept(session, table, reason, by)
+        ref, ended, left = actions.accept(
+            actions.in_policy(session, policy_name), table, reason, by
+        )
     if options.as_json:
         findings, accepted = ([f.to_json() for f in own] for own in (left, ended))
         print_json({"findings": findings, "accepted": accepted, "summary": {"accepted": str(ref)}})

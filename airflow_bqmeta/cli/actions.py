@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import click
 
-from airflow_bqmeta.app import actions as actions
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.cli.common import Options, print_json
-from airflow_bqmeta.incidents.state import Mute
+from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.report.text import printable
 
@@ -32,11 +31,17 @@ by_option = click.option(
     "--by", default=_login, callback=_text, metavar="NAME", help="Who.  [default: your login]"
 )
 reason_option = click.option("--reason", callback=_text, metavar="TEXT", help="Why.")
+policy_option = click.option(
+    "--policy", "policy_name", metavar="NAME", help="Act in the policy of this name, or not at all."
+)
 
 
 def describe_mute(mute: Mute, session: Session) -> str:
-    until = moment(mute.until, session.now, session.policy.calendar)
-    return f"{mute.pattern.text} until {until}, by {mute.actor}: {mute.reason}"
+    now, calendar = session.now, session.policy.calendar
+    only = f" (only {', '.join(mute.checks)})" if mute.checks else ""
+    begins = f" from {moment(mute.begins, now, calendar)}" if mute.begins else ""
+    until = moment(mute.until, now, calendar)
+    return f"{mute.pattern.text}{only}{begins} until {until}, by {mute.actor}: {mute.reason}"
 
 
 def print_mutes(options: Options, mutes: Sequence[Mute], lines: Sequence[str]) -> None:

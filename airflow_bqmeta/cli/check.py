@@ -53,7 +53,11 @@ def check(
         raise click.UsageError("--min-rows and --partition apply only with --tables. Name them.")
     asked = Arguments(tables=tables or None, partition=partition)
     with options.session() as session:
-        state = AlertState(session.now) if tables else EventLog(session).read_before_checks()
+        state = AlertState(session.now, session.policy)
+        if tables:
+            state.mutes = []  # not even `maintenance` opens a gate
+        else:
+            state = EventLog(session).read_before_checks()
         question = Question(session.policy, checks, accepted=state.accepted)
         if tables:
             question = Question(
@@ -79,11 +83,11 @@ def print_with_mutes(
     """A muted problem is listed, and marked."""
 
     def as_json(finding: Finding) -> dict[str, Any]:
-        mute = state.mute_for(finding.ref) if finding.is_problem else None
+        mute = state.mute_for(finding) if finding.is_problem else None
         return finding.to_json() | ({"muted": mute.to_json()} if mute else {})
 
     def marked(finding: Finding) -> Finding:
-        if not finding.is_problem or not (mute := state.mute_for(finding.ref)):
+        if not finding.is_problem or not (mute := state.mute_for(finding)):
             return finding
         until = mute.until.astimezone(result.at.tzinfo)
         mark = f"[muted until {until:%Y-%m-%d %H:%M} by {mute.actor}: {mute.reason}]"

@@ -14,7 +14,6 @@ from typing import Any
 
 import click
 
-from airflow_bqmeta.app import actions as actions
 from airflow_bqmeta.app.policies import load_policy, with_history_found
 from airflow_bqmeta.app.session import Progress, Session, no_progress
 from airflow_bqmeta.bigquery.connection import default_connection, emulator_host
@@ -58,7 +57,10 @@ class Options:
         token = os.environ.get("BQMETA_TROCCO_TOKEN")
         policy = policy if offline else with_history_found(policy, default_connection)
         with progress_bars() as progress:
-            yield Session(policy, now=now, progress=progress, trocco_token=token)
+            source = self.projects or (self.config or DEFAULT_CONFIG).absolute()
+            yield Session(
+                policy, now=now, progress=progress, trocco_token=token, source=str(source)
+            )
 
 
 def common_options(command: Command) -> Command:

@@ -17,15 +17,16 @@ def history() -> None:
 
 @history.command("import")
 @click.argument("source")
+@click.option("--skip-overlap", is_flag=True, help="Leave out the days that the history has.")
 @common_options
 @csv_options
-def import_(options: Options, source: str, csv: CsvOptions) -> None:
+def import_(options: Options, source: str, skip_overlap: bool, csv: CsvOptions) -> None:
     """Import SOURCE: a CSV file, or a table as project.dataset.table.
 
-    Importing the same snapshots again changes nothing.
+    Importing the same snapshots again changes nothing. Other snapshots of stored days are refused.
     """
     with options.session(writes=True) as session:
-        done = history_files.import_history(session, source, csv)
+        done = history_files.import_history(session, source, csv, skips_overlap=skip_overlap)
     if options.as_json:
         print_json({"findings": [], "summary": done._asdict()})
     else:
@@ -33,6 +34,8 @@ def import_(options: Options, source: str, csv: CsvOptions) -> None:
             f"Read {count(done.rows, 'row')} in {count(done.snapshots, 'snapshot')}; "
             f"added {count(done.new_snapshots, 'snapshot')} to {session.snapshots_table.ref}."
         )
+        if done.left_out:
+            click.echo(f"Left out: {done.left_out}.")
 
 
 @history.command()

@@ -19,7 +19,7 @@ from airflow_bqmeta.policy.patterns import Pattern
 
 _NO_DESTINATION = (
     "Nobody was told: set BQMETA_SLACK_WEBHOOK_URL, or BQMETA_SLACK_TOKEN with "
-    "BQMETA_SLACK_CHANNEL, or BQMETA_WEBHOOK_URL."
+    "BQMETA_SLACK_CHANNEL, or BQMETA_WEBHOOK_URL, or BQMETA_APPRISE_URL."
 )
 
 
@@ -31,9 +31,9 @@ _NO_DESTINATION = (
 def run(options: Options, checks: Sequence[str], tables: Sequence[str], show_all: bool) -> None:
     """Take a snapshot, check it, and post what is new.
 
-    Posts to BQMETA_SLACK_WEBHOOK_URL, or with BQMETA_SLACK_TOKEN to BQMETA_SLACK_CHANNEL; and as
-    JSON to BQMETA_WEBHOOK_URL. Then pings BQMETA_HEARTBEAT_URL. With --tables, it takes no
-    snapshot.
+    Posts to BQMETA_SLACK_WEBHOOK_URL, or with BQMETA_SLACK_TOKEN to BQMETA_SLACK_CHANNEL; as
+    JSON to BQMETA_WEBHOOK_URL; and through Apprise to BQMETA_APPRISE_URL. Then pings
+    BQMETA_HEARTBEAT_URL. With --tables, it takes no snapshot.
     """
     destinations, heartbeat = from_environment()
     keep = keep_all if show_all else keep_problems

@@ -12,7 +12,7 @@ from airflow_bqmeta.destinations.environment import from_environment
 @click.option("--max-age", default="3h", show_default=True, metavar="DURATION", help="The limit.")
 @common_options
 def watchdog(options: Options, max_age: str) -> None:
-    """Fail and post when no snapshot is recent. Run it from outside Airflow.
+    """Fail and post when this policy has had no recent run. Run it from outside Airflow.
 
     Posts where `bqmeta run` does, but never pings the heartbeat.
     """

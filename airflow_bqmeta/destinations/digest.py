@@ -1,13 +1,19 @@
 """The digest as a Slack message: short enough for a phone, with the rest in a thread."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
 
-from airflow_bqmeta.checks.registry import traits_of
 from airflow_bqmeta.destinations import finding_text as words
+from airflow_bqmeta.destinations.commands import command_lines
+from airflow_bqmeta.destinations.ending_text import (
+    HEADLINE_ORDER,
+    age,
+    ending_line,
+    headline_words,
+    is_good_news,
+    missed_lines,
+)
 from airflow_bqmeta.destinations.finding_text import (
     FindingGroup,
     fold,
@@ -16,26 +22,18 @@ from airflow_bqmeta.destinations.finding_text import (
     tables_in,
 )
 from airflow_bqmeta.destinations.headlines import (
-    ENDINGS,
     headline,
     learning_until,
     where_to_start,
     worst_first,
 )
-from airflow_bqmeta.destinations.message import Draft, Message, code, literal
+from airflow_bqmeta.destinations.message import Draft, Message, literal
 from airflow_bqmeta.destinations.protocol import DigestContext
-from airflow_bqmeta.incidents.incident import FLAPS_TO_HOLD, HOLD, WATCHDOG, Ending
 from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
 from airflow_bqmeta.model.findings import (
     ACCESS,
-    GROWTH,
-    HISTORY,
-    PARTITIONS,
-    POLICY,
-    Cause,
     Finding,
     RunResult,
-    Status,
 )
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import by_tool, count, duration, moment
@@ -44,9 +42,10 @@ ALL_SHOWN = 12  # up to this many groups, a list is shown whole
 SHOWN_OF_MANY = 6
 MOST_REPLIES = 8
 # The characters that each list leaves for what follows it, so that none crowds the others out.
-_SPARE_AFTER_OPENED, _SPARE_AFTER_REMINDERS, _SPARE_AFTER_ENDED = 5_000, 3_200, 1_800
+_SPARE_AFTER_FIRST, _SPARE_AFTER_PROBLEMS, _SPARE_AFTER_ENDED = 5_000, 3_200, 1_800
 _FOR_A_TALLY = 900
-_OWN_CHECKS = (ACCESS, HISTORY, PARTITIONS, POLICY, WATCHDOG)
+_FOR_OWNERS = 2_500
+_MOST_IN_A_TALLY = 25  # more are only counted, by dataset
 
 
 def digest_message(digest: Digest, context: DigestContext, *, has_threads: bool) -> Message:
@@ -65,19 +64,23 @@ class _Writer:
     def message(self) -> Message:
         digest, draft, context = self._digest, self._draft, self._context
         opened, reminders = self._groups(digest.opened), self._groups(digest.reminders)
-        worst = next((group.finding for group in (*opened, *reminders)), None)
+        lists = {name: own for name, own in (("New", opened), ("Still open", reminders)) if own}
+        if _has_error(reminders) and not _has_error(opened):
+            lists = dict(reversed(lists.items()))
+        first = next(iter(lists.values()), [])
+        worst = first[0].finding if first else None
         title = headline(digest)
         if context.policy.name != "default":
             title += f" ({literal(context.policy.name, 100)})"
-        draft.add(
-            f"{self._icon(opened)} *{title}*", where_to_start(opened or reminders, self._name)
-        )
+        icon = self._icon(first if first is opened else [])
+        draft.add(f"{icon} *{title}*", where_to_start(first, self._name))
+        draft.add(self._pause_line())
         if problem := context.events_problem:
             draft.add(f"⚠️ This may repeat, or ignore a mute, because {literal(problem, 500)}")
-        self._add_problems(opened, _SPARE_AFTER_OPENED if reminders else _SPARE_AFTER_REMINDERS)
-        if reminders and opened:
-            draft.add("*Still open*")
-        self._add_problems(reminders, _SPARE_AFTER_REMINDERS)
+        for name, groups in lists.items():
+            draft.add(f"*{name}*" if len(lists) > 1 else "")
+            is_followed = len(lists) > 1 and groups is first
+            self._add_problems(groups, _SPARE_AFTER_FIRST if is_followed else _SPARE_AFTER_PROBLEMS)
         self._add_endings()
         if digest.coverage:
             draft.add(*_coverage_lines(digest.coverage, context))
@@ -95,18 +98,23 @@ class _Writer:
     def _icon(self, opened: Sequence[FindingGroup]) -> str:
         if opened:
             return "🚨" if words.icon(opened[0].finding) == "🔴" else "⚠️"
-        return "⏳" if self._digest.reminders else "✅" if self._digest.ended else "👀"
+        if self._digest.reminders:
+            return "⏳"
+        if self._digest.ended:
+            return "✅" if all(map(is_good_news, self._digest.ended)) else "⚪"
+        return "👀"
 
     def _groups(self, updates: Sequence[IncidentUpdate]) -> list[FindingGroup]:
-        """A source that was reported before is shown again, above what it now explains."""
+        """A source that this channel was told of is shown again, above what it now explains."""
         findings = [update.finding for update in updates]
         failing = {f.table: f for f in reversed(self._context.result.problems)}
         listed = {finding.table for finding in findings}
         for finding in findings:  # grows as it goes, up to each first source
             name = words.upstream_of(finding)
-            if name and name in failing and name not in listed:
-                listed.add(name)
-                findings.append(replace(failing[name], owner=None))
+            source = failing.get(name or "")
+            if source and name not in listed and source.channel == finding.channel:
+                listed.add(source.table)
+                findings.append(replace(source, owner=None))
         return sorted(fold(findings), key=worst_first)
 
     def _add_problems(self, groups: Sequence[FindingGroup], spare: int) -> None:
@@ -114,18 +122,22 @@ class _Writer:
         for group in _sample(groups):
             by_dataset.setdefault(group.finding.ref._replace(table="*"), []).append(group)
         shown: set[int] = set()
+        # In a long list each owner is mentioned once, at its end.
+        is_long, findings = len(groups) > ALL_SHOWN, [f for g in groups for f in g.findings]
+        owners = words.mentions(words.owners_of(findings), _FOR_OWNERS)
         for dataset, of_dataset in by_dataset.items():
             heading = f"*{literal(str(dataset).replace('.*', ''), 150)}*"
             for group in of_dataset:
-                lines = words.group_lines(group, note=self._note(group.finding))
-                room = spare + _FOR_A_TALLY
+                lines = self._lines(group, has_owners=not is_long)
+                room = spare + _FOR_A_TALLY + len(owners)
                 if self._draft.add(heading, *lines, joins=not heading, spare=room):
                     heading = ""
                     shown.add(id(group))
         rest = [finding for g in groups if id(g) not in shown for finding in g.findings]
         if rest:
-            tally = f"*And {len(tables_in(rest)):,} more:* {words.counts_by_dataset(rest)}"
-            self._draft.add(f"{tally} {words.mentions(rest)}".rstrip())
+            self._draft.add(f"*And {len(tables_in(rest)):,} more:* {self._tally(rest)}")
+            unnamed = words.owners_of(findings if is_long else rest)
+            self._draft.add(words.mentions(unnamed, _FOR_OWNERS), joins=True)
         folded = [
             finding
             for group in groups
@@ -137,24 +149,46 @@ class _Writer:
             for f in sorted([*rest, *folded], key=lambda finding: finding.rank)
         ]
 
+    def _lines(self, group: FindingGroup, *, has_owners: bool) -> list[str]:
+        finding = group.finding
+        lines = words.group_lines(group, note=self._note(finding), has_owners=has_owners)
+        update = self._updates.get((finding.ref, finding.check))
+        return lines + (missed_lines(update, self._digest.address) if update else [])
+
+    def _tally(self, findings: Sequence[Finding]) -> str:
+        names = ", ".join(
+            literal(self._name(ref), 80) for ref in tables_in(findings)[:_MOST_IN_A_TALLY]
+        )
+        is_short = len(tables_in(findings)) <= _MOST_IN_A_TALLY and len(names) < _FOR_A_TALLY - 50
+        return names if is_short else words.counts_by_dataset(findings)
+
     def _note(self, finding: Finding) -> str:
         update = self._updates.get((finding.ref, finding.check))
         if update is None:
             return "reported separately"
-        age = _age(update, self._context.now)
-        notes = [f"for {age}" if age else "new"]
+        incident, now, calendar = update.incident, self._context.now, self._context.policy.calendar
+        if not incident.is_open:
+            return f"seen {moment(incident.opened_at, now, calendar)}; told late"
+        lasted = age(update, now)
+        notes = [f"for {lasted}" if lasted else "new"]
+        told = incident.told.get(self._digest.address)
+        if told and told >= incident.opened_at and self._digest.address in incident.owed:
+            notes.append("now worse")
         if update.incident.flaps:
             notes.append(f"{len(update.incident.flaps) + 1} times in a day")
         if not update.is_current:
-            seen = moment(finding.at, self._context.now, self._context.policy.calendar)
+            seen = moment(finding.at, now, calendar)
             notes.append(f"as of {seen}; not judged in this run")
         return ", ".join(notes)
 
     def _add_endings(self) -> None:
-        order = list(Ending)
         ended = sorted(  # those that nobody heard open come first: they are all the alert there is
             self._digest.ended,
-            key=lambda u: (not u.incident.owed, order.index(_ending(u)), u.finding.rank),
+            key=lambda u: (
+                not u.incident.is_news_to(self._digest.address),
+                HEADLINE_ORDER.index(headline_words(u)),
+                u.finding.rank,
+            ),
         )
         most, rest = ALL_SHOWN if len(ended) <= ALL_SHOWN else SHOWN_OF_MANY, []
         if ended and (self._digest.opened or self._digest.reminders):
@@ -168,57 +202,36 @@ class _Writer:
                 rest.append(update)
         if rest:
             findings = [update.finding for update in rest]
-            tally = words.counts_by_dataset(findings)
+            tally = self._tally(findings)
             self._draft.add(f"*And {len(tables_in(findings)):,} more ended:* {tally}")
             names = (literal(self._name(update.finding.ref), 150) for update in rest)
             self._left_out += map(self._ending_line, rest, names)
 
     def _ending_line(self, update: IncidentUpdate, name: str) -> str:
-        incident, ending = update.incident, _ending(update)
-        age = _age(update, incident.resolved_at or self._context.now)
-        icon = "✅" if ending in (Ending.RECOVERED, Ending.READABLE) else "⚪"
-        verb = ENDINGS[ending] if icon == "✅" else f"is {ENDINGS[ending]}"
-        line = f"{icon} {name} {verb} ({incident.check}{f' · after {age}' if age else ''})"
-        if (
-            ending in (Ending.NEW_LEVEL, Ending.NOT_REPAIRED, Ending.RETIRED)
-            and incident.ending_message
-        ):
-            line += f": {literal(incident.ending_message, 300)}"
-        if self._digest.destination in incident.owed:
-            line += f"\n↳ Its alert may not have reached you: {literal(incident.message, 300)}"
-        if len(incident.flaps) + 1 >= FLAPS_TO_HOLD and icon == "✅":
-            line += (
-                f"\n↳ It flaps, so for a day a relapse is posted only if it lasts {duration(HOLD)}"
-            )
-        return line
+        return ending_line(update, name, self._digest.address, self._context.now)
 
     def _commands(self, worst: Finding | None) -> Iterator[str]:
         if self._left_out:
             thread = "The rest is in the thread. " if self._has_threads else ""
-            yield f"{thread}For all that is failing, run `bqmeta check`."
-        if worst is None or (worst.check in _OWN_CHECKS and worst.check != ACCESS):
-            return
-        if worst.ref.dataset == "*":  # that pattern would mute the whole project
-            return
-        name, span = shlex.quote(worst.table), "7d" if worst.cause is Cause.GONE else "2d"
-        if mute := code(f"bqmeta mute {name} --for {span} --reason 'why'"):
-            yield f"Known already? {mute}"
-        can_accept = traits_of(worst.check).can_accept(worst)
-        is_learned = (
-            worst.check != GROWTH or not self._context.policy.settings(worst.ref).growth.uses_band
+            yield f"{thread}For all that is failing, run `bqmeta check` or `bqmeta incidents`."
+        if worst:
+            yield from command_lines(worst, self._context.policy)
+
+    def _pause_line(self) -> str:
+        """Only above what the first run after the pause has found."""
+        runner, context = self._context.runner, self._context
+        opened = (update.incident.opened_at for update in self._digest.opened)
+        if not runner.off_since or runner.daily_at not in opened:
+            return ""
+        since = moment(runner.off_since, context.now, context.policy.calendar)
+        return (
+            f"⏸️ The monitor was off for {duration(runner.daily_at - runner.off_since)}, since "
+            f"{since}. These faults may have begun at any time in between."
         )
-        accept = code(f"bqmeta accept {name}")
-        if accept and can_accept and is_learned and worst.status is Status.FAIL:
-            yield f"The new normal? {accept}"
 
 
-def _ending(update: IncidentUpdate) -> Ending:
-    return update.incident.ending or Ending.RECOVERED
-
-
-def _age(update: IncidentUpdate, until: datetime) -> str:
-    minutes = round((until - update.incident.opened_at) / timedelta(minutes=1))
-    return duration(timedelta(minutes=minutes)) if minutes > 0 else ""
+def _has_error(groups: Sequence[FindingGroup]) -> bool:
+    return any(finding.severity == "error" for group in groups for finding in group.findings)
 
 
 def _sample(groups: Sequence[FindingGroup]) -> Sequence[FindingGroup]:
@@ -253,7 +266,10 @@ def _coverage_lines(result: RunResult, context: DigestContext) -> Iterator[str]:
         yield f"• Skipped, since tools make them for their own use: {by_tool(result.working)}."
     if unread := [f.table.replace(".*", "") for f in result.problems if f.check == ACCESS]:
         yield f"• Could not be read, so not watched: {words.some_of(unread)}. Run `bqmeta doctor`."
-    yield "• From now on: a message when a table fails or recovers, and one reminder a day."
+    yield (
+        "• From now on: a message when a table fails or recovers. What is only unusual, and what "
+        f"is still open, comes in one summary a day, after {context.policy.summary_at:%H:%M}."
+    )
 
 
 def _replies(lines: Sequence[str]) -> Iterator[Message]:

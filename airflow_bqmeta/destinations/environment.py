@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from airflow_bqmeta.destinations.apprise_services import services
 from airflow_bqmeta.destinations.heartbeat import Heartbeat
 from airflow_bqmeta.destinations.json_webhook import JsonWebhook
 from airflow_bqmeta.destinations.protocol import Destination
@@ -20,6 +21,8 @@ def from_environment() -> tuple[list[Destination], Heartbeat | None]:
             raise InputError("BQMETA_SLACK_TOKEN needs BQMETA_SLACK_CHANNEL, such as '#data'.")
     if url := _read("WEBHOOK_URL"):
         destinations.append(JsonWebhook(url))
+    if urls := _read("APPRISE_URL"):
+        destinations += services(urls, "BQMETA_APPRISE_URL")
     url = _read("HEARTBEAT_URL")
     return destinations, Heartbeat(url) if url else None
 

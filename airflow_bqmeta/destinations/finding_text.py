@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import accumulate
 from typing import Any
 
-from airflow_bqmeta.destinations.message import code, link, literal, mention
+from airflow_bqmeta.destinations.message import RUNBOOK, code, link, literal, mention
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import count, listed
@@ -66,9 +67,16 @@ def icon(finding: Finding) -> str:
     return "🔴" if finding.severity == "error" else "🟡"
 
 
-def mentions(findings: Iterable[Finding]) -> str:
-    owners = dict.fromkeys(finding.owner for finding in findings if finding.owner)
-    return " ".join(map(mention, list(owners)[:20]))
+def owners_of(findings: Iterable[Finding]) -> list[str]:
+    return list(dict.fromkeys(finding.owner for finding in findings if finding.owner))
+
+
+def mentions(owners: Sequence[str], room: int) -> str:
+    """As many as fit. Those that Slack notifies come first."""
+    words = sorted(map(mention, owners), key=lambda word: not word.startswith("<"))
+    fitting = sum(total <= room for total in accumulate(len(word) + 1 for word in words))
+    rest = [f"and {count(len(words) - fitting, 'more owner')}"] * (fitting < len(words))
+    return " ".join([*words[:fitting], *rest])
 
 
 def some_of(names: Sequence[str], most: int = MOST_NAMED) -> str:
@@ -89,19 +97,23 @@ def counts_by_dataset(findings: Iterable[Finding], most: int = 12) -> str:
     return " · ".join(named)
 
 
-def group_lines(group: FindingGroup, *, name: str | None = None, note: str = "") -> list[str]:
+def group_lines(
+    group: FindingGroup, *, name: str | None = None, note: str = "", has_owners: bool = True
+) -> list[str]:
     """What was seen and expected, then what it explains, the job, and the recovery statement."""
     finding, context = group.finding, group.finding.context or {}
     job = context.get("job") or {}
     seen = finding.message.removesuffix(f" ({job.get('url')})")  # the job's own line links to it
     what = f"{icon(finding)} {table_link(finding.ref, name)} {literal(seen, 500)}"
     aside = " · ".join(filter(None, (literal(finding.check, 30), note)))
-    lines = [f"{what} ({aside}) {mentions([finding])}".rstrip()]
+    owner = mention(finding.owner) if has_owners else ""
+    runbook = link(finding.runbook, RUNBOOK) if finding.runbook else ""
+    lines = [f"{what} ({aside}) {' · '.join(filter(None, (owner, runbook)))}".rstrip()]
     if group.downstream:
         names = [short_name(ref) for ref in tables_in(group.downstream)]
-        others = mentions(f for f in group.downstream if f.owner != finding.owner)
+        others = [own for own in owners_of(group.downstream) if has_owners and own != finding.owner]
         held = f"↳ Explains {count(len(names), 'table')} downstream: {some_of(names)}"
-        lines.append(f"{held} {others}".rstrip())
+        lines.append(f"{held} {mentions(others, 1_000)}".rstrip())
     if source := upstream_of(finding):
         lines.append(f"↳ Likely cause: {literal(source, 150)}")
     lines += _affected_lines(finding)

@@ -4,23 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 
+from airflow_bqmeta.destinations.ending_text import HEADLINE_ORDER, headline_words
 from airflow_bqmeta.destinations.finding_text import FindingGroup, table_link, tables_in
 from airflow_bqmeta.destinations.message import literal
-from airflow_bqmeta.incidents.incident import WATCHDOG, Ending
+from airflow_bqmeta.incidents.incident import WATCHDOG
 from airflow_bqmeta.incidents.news import Digest
 from airflow_bqmeta.model.findings import POLICY, Cause, Finding, RunResult, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import count
 
 MANY = 5  # this many alike have one cause, more likely than not
-ENDINGS = {
-    Ending.RECOVERED: "recovered",
-    Ending.READABLE: "can be checked again",
-    Ending.NEW_LEVEL: "at a new level",
-    Ending.NOT_REPAIRED: "not repaired",
-    Ending.RETIRED: "no longer checked",
-    Ending.LAPSED: "past an earlier warning",
-}
 # The worst first: lost data, then wrong data that looks fresh, then late data.
 _CAUSES: dict[Cause | None, str] = {
     Cause.GONE: "gone",
@@ -40,12 +33,13 @@ def headline(digest: Digest) -> str:
     parts = _counts([update.finding for update in digest.opened])
     if still_open := len(tables_in(update.finding for update in digest.reminders)):
         parts.append(f"{still_open:,} still open")
-    for ending, words in ENDINGS.items():
-        if ended := tables_in(u.finding for u in digest.ended if u.incident.ending is ending):
+    for words in HEADLINE_ORDER:
+        if ended := tables_in(u.finding for u in digest.ended if headline_words(u) == words):
             parts.append(f"{len(ended):,} {words}")
     if digest.coverage:
         parts.append(f"now watching {count(digest.coverage.watched, 'table')}")
-    return f"BigQuery: {', '.join(parts)}"
+    is_summary = digest.is_daily and not digest.thread
+    return f"BigQuery{' daily summary' * is_summary}: {', '.join(parts)}"
 
 
 def _watchdog_headline(digest: Digest) -> str:

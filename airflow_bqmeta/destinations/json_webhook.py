@@ -9,20 +9,21 @@ from airflow_bqmeta.destinations.headlines import headline, learning_until
 from airflow_bqmeta.destinations.masking import check_url
 from airflow_bqmeta.destinations.message import Json
 from airflow_bqmeta.destinations.protocol import DigestContext, Senders
+from airflow_bqmeta.incidents.addresses import address_of
 from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
+from airflow_bqmeta.incidents.state import Post
 
 MOST_INCIDENTS = 500  # of each kind in one request
 
 
 class JsonWebhook:
-    name = "webhook"
     has_channels = False
 
     def __init__(self, url: str) -> None:
         self._url = check_url(url, "webhook URL")
 
-    def route(self, channel: str | None) -> None:
-        return None
+    def address(self, channel: str | None) -> str:
+        return address_of("webhook", self._url)
 
     def split(self, digest: Digest) -> Iterator[Digest]:
         """A program needs every incident, so a long digest is sent in parts rather than cut."""
@@ -37,8 +38,9 @@ class JsonWebhook:
                 coverage=None if start else digest.coverage,
             )
 
-    def send(self, digest: Digest, context: DigestContext) -> None:
+    def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
         self._post(_digest_json(digest, context))
+        return ()
 
     def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
         no_incident = {"text": text, "opened": [], "reminders": [], "resolved": [], "test": True}
@@ -57,7 +59,9 @@ def _digest_json(digest: Digest, context: DigestContext) -> Json:
         found = update.finding.to_json() | {
             "opened_at": calendar.local(incident.opened_at).isoformat(timespec="seconds"),
             "owner": incident.owner,
+            "runbook": incident.runbook,
             "url": incident.ref.console_url,
+            "earlier": list(incident.missed_by(digest.address)),
         }
         if incident.resolved_at:
             found["resolved_at"] = calendar.local(incident.resolved_at).isoformat(
@@ -78,9 +82,11 @@ def _digest_json(digest: Digest, context: DigestContext) -> Json:
         "policy": context.policy.name,
         "at": result.at.isoformat(timespec="seconds"),
         "text": headline(digest),
-        "opened": [incident_json(update) for update in digest.opened],
+        "opened": [incident_json(update) for update in digest.opened if update.incident.is_open],
         "reminders": [incident_json(update) for update in digest.reminders],
-        "resolved": [incident_json(update) for update in digest.ended],
+        "resolved": [
+            incident_json(update) for update in digest.updates if not update.incident.is_open
+        ],
         "summary": result.summary(),
         "coverage": coverage if digest.coverage else None,
         "events_problem": context.events_problem,

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from airflow_bqmeta.incidents.state import Post
+
 Json = dict[str, Any]
 
 MOST_BLOCKS = 50
@@ -15,6 +17,7 @@ SECTION_CHARACTERS = 3_000
 MESSAGE_CHARACTERS = 11_000  # Slack refuses at about 13,000, and does not document it
 LONGEST_URL = 1_000
 LONGEST_CODE = 900
+RUNBOOK = "Runbook"
 _SLACK_ID = re.compile(r"[UWS](?=[A-Z]*[0-9]|[A-Z]{8})[A-Z0-9]{2,20}")  # so not SALES
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]")
 # What could open bold, italics, a strike or an emoji. Slack has no escape for them but a code span.
@@ -30,6 +33,36 @@ class Message:
     def payload(self) -> Json:
         quiet = {"unfurl_links": False, "unfurl_media": False}
         return {"text": self.text, "blocks": list(self.blocks), **quiet}
+
+    @property
+    def texts(self) -> list[str]:
+        """The mrkdwn of each block."""
+        return [(block.get("text") or block["elements"][0])["text"] for block in self.blocks]
+
+    def as_post(self, post_id: str, incidents: int) -> Post:
+        small = (place for place, block in enumerate(self.blocks) if block["type"] == "context")
+        return Post(post_id, incidents, self.text, tuple(self.texts), tuple(small))
+
+    @classmethod
+    def from_post(cls, post: Post) -> Message:
+        """Once all its incidents have ended, its commands are left out."""
+        is_done = len(post.ended) >= post.incidents
+        blocks = (
+            _block("context" if place in post.small else "section", text)
+            for place, text in enumerate(post.blocks)
+            if not (is_done and place in post.small)
+        )
+        return cls(f"Ended. {post.text}" if is_done else post.text, tuple(blocks))
+
+
+def plain_text(message: Message) -> str:
+    """For other services. Only a runbook keeps its link, and no user's text can open one."""
+    text = "\n\n".join(message.texts)
+    text = re.sub(rf"<([^|>]*)\|{RUNBOOK}>", rf"{RUNBOOK}: \1", text)
+    text = re.sub(r"<(?:[^|>]*\||!subteam\^|@)([^>]*)>", r"\1", text)
+    text = re.sub(r"(?<![^\s])\*(\S[^\n]*?)\*(?![^\s])", r"\1", text)
+    text = text.replace("&lt;", "‹").replace("&gt;", "›").replace("](", "] (")
+    return html.unescape(re.sub(r" ?```(.*?) ?```", r"\n    \1", text, flags=re.DOTALL))
 
 
 def size(text: str) -> int:

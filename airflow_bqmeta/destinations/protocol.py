@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
+from airflow_bqmeta.incidents.addresses import Addressee
 from airflow_bqmeta.incidents.news import Digest
+from airflow_bqmeta.incidents.runner import Runner
+from airflow_bqmeta.incidents.state import Post
 from airflow_bqmeta.model.findings import RunResult
 from airflow_bqmeta.policy.policy import Policy
 
@@ -20,21 +23,20 @@ class DigestContext:
     now: datetime
     result: RunResult
     events_problem: str | None
+    runner: Runner
+    posts: Mapping[str, Post]
 
 
-class Destination(Protocol):
+class Destination(Addressee, Protocol):
     """Whatever sends raises ServiceError if it fails, with the cause and with no secret."""
 
-    name: str  # stored in `events`, so it must never change
     has_channels: bool  # whether a rule can choose one
-
-    def route(self, channel: str | None) -> str | None:
-        """Where news for a rule's channel goes. None is the destination's own place."""
 
     def split(self, digest: Digest) -> Iterable[Digest]:
         """One part for each message. Each is stored as delivered on its own."""
 
-    def send(self, digest: Digest, context: DigestContext) -> None: ...
+    def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
+        """Gives the messages that it has posted or updated, where it can update one."""
 
     def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
         """One for each place that news can go to, if the rules name these channels."""

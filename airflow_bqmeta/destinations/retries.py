@@ -30,6 +30,14 @@ class Refusal(Exception):
         self.response = HttpResponse(status_code=status, headers=headers, body={"error": code})
 
 
+class RefusedError(ServiceError):
+    """Slack's API has refused the request, and would do so again."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 class TransientFaultHandler(RetryHandler):
     """The SDK's own handlers wait however long they are asked to, and miss timeouts and 502."""
 
@@ -50,6 +58,7 @@ class TransientFaultHandler(RetryHandler):
 
 def send_or_explain(send: Callable[[], T], failure: str, secret: str, timeout: float) -> T:
     """Raises ServiceError outside any `except`, since a library's exception can hold the URL."""
+    code = ""
     try:
         return send()
     except Refusal as refusal:
@@ -58,6 +67,8 @@ def send_or_explain(send: Callable[[], T], failure: str, secret: str, timeout: f
             cause += f", and a wait of {wait:.0f}s was asked for"
         elif _is_transient(refusal.response):
             cause += _TRIED
+        else:
+            code = (refusal.response.body or {}).get("error", "")
     except CONNECTION_ERRORS as error:
         reason = getattr(error, "reason", error)
         if isinstance(reason, TimeoutError):
@@ -65,7 +76,8 @@ def send_or_explain(send: Callable[[], T], failure: str, secret: str, timeout: f
         else:
             why = getattr(reason, "strerror", None) or type(reason).__name__
             cause = f"the connection failed: {why}{_TRIED}"
-    raise ServiceError(f"{failure}: {cause}") from None
+    message = f"{failure}: {cause}"
+    raise (RefusedError(message, code) if code else ServiceError(message)) from None
 
 
 def _is_transient(response: HttpResponse) -> bool:

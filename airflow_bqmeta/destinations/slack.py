@@ -4,34 +4,26 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from slack_sdk import WebClient, WebhookClient
-from slack_sdk.errors import SlackApiError
 
-from airflow_bqmeta.destinations import retries
+from airflow_bqmeta.destinations import retries, slack_bot
 from airflow_bqmeta.destinations.digest import digest_message
+from airflow_bqmeta.destinations.ending_text import with_endings
 from airflow_bqmeta.destinations.masking import check_token, check_url
 from airflow_bqmeta.destinations.message import Message, literal
 from airflow_bqmeta.destinations.protocol import DigestContext, Senders
-from airflow_bqmeta.destinations.retries import Refusal, send_or_explain
-from airflow_bqmeta.incidents.news import Digest
-from airflow_bqmeta.model.errors import ServiceError
+from airflow_bqmeta.destinations.retries import Refusal, RefusedError, send_or_explain
+from airflow_bqmeta.incidents.addresses import address_of
+from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
+from airflow_bqmeta.incidents.state import Post
 
-log = logging.getLogger(__name__)
-
-_FAILURE = "Slack did not take the message"
-_REMEDIES = {
-    "channel_not_found": "check the channel's name, and that the app was added to it",
-    "not_in_channel": "add the app to the channel",
-    "is_archived": "the channel is archived",
-    "channel_is_archived": "the channel is archived",
-    "missing_scope": "give the token the scope chat:write",
-    **dict.fromkeys(("invalid_auth", "token_revoked"), "renew the bot token"),
-    **dict.fromkeys(("no_service", "invalid_token"), "make a new webhook"),
-}
+_KIND = "slack"
 # The SDK logs URLs, and in some versions tokens. This logger belongs to no tree, and says nothing.
 _SILENT = logging.Logger("silent", logging.CRITICAL + 1)
 
@@ -44,8 +36,6 @@ def client_options() -> dict[str, Any]:
 
 class Slack:
     """Only a bot can choose a channel or a thread. The webhook takes what has no channel."""
-
-    name = "slack"
 
     def __init__(
         self, webhook: WebhookClient | None = None, bot: WebClient | None = None, channel: str = ""
@@ -64,16 +54,49 @@ class Slack:
         bot = WebClient(token, api_url or WebClient.BASE_URL, **client_options()) if token else None
         return cls(webhook, bot, channel)
 
-    def route(self, channel: str | None) -> str | None:
-        is_own = (channel or "").lstrip("#") == self._channel.lstrip("#")
-        return channel if self._bot and not is_own else None
+    def address(self, channel: str | None) -> str:
+        channel = channel or self._channel
+        if self._bot and channel:
+            # Only a token's last part changes when it is renewed.
+            token = self._bot.token or ""
+            return address_of(_KIND, token.rpartition("-")[0] or token, channel)
+        assert self._webhook, "a bot with no channel is refused where it is set"
+        return address_of(_KIND, self._webhook.url)
 
-    def split(self, digest: Digest) -> Iterable[Digest]:
-        return [digest]  # its message is cut to fit
+    def split(self, digest: Digest) -> Iterator[Digest]:
+        """An ending goes in the thread of the message that first told of its incident."""
+        by_thread: dict[str | None, list[IncidentUpdate]] = defaultdict(list)
+        for update in digest.ended:
+            posts = update.incident.posts.get(digest.address)
+            by_thread[posts[0] if posts else None].append(update)
+        in_channel = replace(digest, ended=by_thread.pop(None, []))
+        if in_channel.updates or in_channel.coverage:
+            yield in_channel
+        for thread, ended in by_thread.items():
+            yield replace(
+                digest, opened=[], reminders=[], coverage=None, ended=ended, thread=thread
+            )
 
-    def send(self, digest: Digest, context: DigestContext) -> None:
-        has_threads = bool(self._bot and (digest.channel or self._channel))
-        self.post(digest_message(digest, context, has_threads=has_threads), digest.channel)
+    def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
+        channel = digest.channel or self._channel
+        if not (self._bot and channel):
+            self.post(digest_message(digest, context, has_threads=False))
+            return ()
+        message = digest_message(digest, context, has_threads=True)
+        updated = [*_updated_posts(digest, context)]
+        for post in updated:
+            slack_bot.update(self._bot, post.id, Message.from_post(post))
+        is_loud = bool(digest.thread) and any(
+            digest.address in u.incident.owed for u in digest.ended
+        )
+        try:
+            sent = slack_bot.post(self._bot, message, channel, digest.thread or "", is_loud=is_loud)
+        except RefusedError as error:
+            if not (digest.is_former and error.code in slack_bot.CHANNEL_IS_LOST):
+                raise
+            return updated
+        still_open = sum(update.incident.is_open for update in digest.updates)
+        return [message.as_post(sent, still_open)] if still_open else updated
 
     def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
         post = partial(self.post, Message(literal(text, 1_000)))
@@ -82,15 +105,20 @@ class Slack:
     def post(self, message: Message, channel: str | None = None) -> None:
         channel = channel or self._channel
         if self._bot and channel:
-            thread = _post_as_bot(self._bot, message, channel)
-            try:
-                for reply in message.thread:
-                    _post_as_bot(self._bot, reply, channel, thread)
-            except ServiceError as error:  # the alert is out, and says how else to see the rest
-                log.warning("The thread under the message is incomplete. %s", error)
+            slack_bot.post(self._bot, message, channel)
         else:
             assert self._webhook, "a bot with no channel is refused where it is set"
             _post_to_webhook(self._webhook, message)
+
+
+def _updated_posts(digest: Digest, context: DigestContext) -> Iterator[Post]:
+    by_post: dict[str, list[IncidentUpdate]] = defaultdict(list)
+    for update in digest.ended:
+        for post_id in update.incident.posts.get(digest.address, ()):
+            by_post[post_id].append(update)
+    for post_id, updates in by_post.items():
+        if post_id in context.posts:
+            yield with_endings(context.posts[post_id], updates)
 
 
 def _post_to_webhook(webhook: WebhookClient, message: Message) -> None:
@@ -101,35 +129,6 @@ def _post_to_webhook(webhook: WebhookClient, message: Message) -> None:
             body = "with a web page; check the webhook's URL"
         elif status == 200 and not re.search(r'"ok"\s*:\s*false', body):
             return
-        raise Refusal(f"HTTP {status} {_with_remedy(body)}", status, reply.headers)
+        raise Refusal(f"HTTP {status} {slack_bot.with_remedy(body)}", status, reply.headers)
 
-    send_or_explain(send, _FAILURE, webhook.url, webhook.timeout)
-
-
-def _post_as_bot(
-    bot: WebClient, message: Message, channel: str, thread: str | None = None
-) -> str | None:
-    """Gives the message's id, under which a thread hangs."""
-
-    def send() -> Any:
-        try:
-            return bot.chat_postMessage(channel=channel, thread_ts=thread, **message.payload())
-        except SlackApiError as error:
-            raise _api_refusal(error.response) from None
-
-    reply = send_or_explain(send, f"{_FAILURE} for {channel}", bot.token or "", bot.timeout)
-    message_id: str | None = reply.get("ts")
-    return message_id
-
-
-def _api_refusal(reply: Any) -> Refusal:
-    if isinstance(reply, dict):  # how older SDKs hand over a reply that was not JSON
-        return Refusal(f"HTTP {reply['status']}", reply["status"], reply["headers"])
-    status = reply.status_code
-    code = str(reply.data.get("error", "")) if isinstance(reply.data, dict) else ""
-    cause = _with_remedy(code or "ok: false") if status == 200 else f"HTTP {status} {code}"
-    return Refusal(cause, status, reply.headers, code)
-
-
-def _with_remedy(code: str) -> str:
-    return f"{code}; {_REMEDIES[code]}" if code in _REMEDIES else code
+    send_or_explain(send, slack_bot.FAILURE, webhook.url, webhook.timeout)

@@ -8,6 +8,7 @@ from airflow_bqmeta.destinations.finding_text import (
     fold,
     group_lines,
     mentions,
+    owners_of,
     some_of,
     stamp,
 )
@@ -57,7 +58,8 @@ def failure_message(
     rest = [finding for group in groups[shown:] for finding in group.findings]
     if problems and (left_out := len(rest) + total - len(problems)):
         where = f": {counts_by_dataset(rest)}" if left_out == len(rest) else ""
-        draft.add(f"And {left_out:,} more{where}. The task's log lists them. {mentions(rest)}")
+        owners = mentions(owners_of(rest), 1_000)
+        draft.add(f"And {left_out:,} more{where}. The task's log lists them. {owners}")
 
     _add_footer(draft, run_id, log_url, "Open the log" if task_id else "Open the run")
     first = f". {literal(groups[0].finding.table, 150)}" if groups else ""

@@ -1,8 +1,8 @@
-"""Histories as CSV files, or as BigQuery tables of the same layout."""
+"""Reads histories from CSV files, or from BigQuery tables of the same layout."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -10,26 +10,21 @@ from pathlib import Path
 from typing import TextIO
 
 from airflow_bqmeta.bigquery.client import BigQuery, sql_name
-from airflow_bqmeta.files.cells import as_text_cell, date_order_shown_by
+from airflow_bqmeta.files.cells import date_order_shown_by
 from airflow_bqmeta.files.foreign_history import (
     COLUMNS,
-    UNREADABLE,
     ForeignHistory,
     Record,
     column_name,
     missing_columns,
 )
-from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
-from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.policy.policy import Policy
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _TIME_COLUMNS = ("snapshot_at", "insert_date", "creation_time", "last_modified_time")
-_EXPORTED = COLUMNS[:-2]
 
 
 @dataclass(frozen=True)
@@ -132,47 +127,3 @@ def read_table(bigquery: BigQuery, ref: TableRef, policy: Policy) -> ForeignHist
         for number, row in enumerate(rows, 1)
     )
     return ForeignHistory(records, policy)
-
-
-def write_csv(
-    snapshot_sets: Iterable[SnapshotSet],
-    calendar: Calendar,
-    out: TextIO,
-    *,
-    with_partitions: bool = False,
-) -> None:
-    """Each snapshot is written whole, so a dataset that it did not read is marked as such."""
-    writer = csv.writer(out, lineterminator="\n")
-    no_id = [""] * with_partitions
-    writer.writerow([*_EXPORTED, *["partition_id"] * with_partitions])
-    present: set[TableRef] = set()
-    for at, snapshots, _ in snapshot_sets:
-        when = calendar.local(at).isoformat(), calendar.day_of(at)
-        refs = {snapshot.ref for snapshot in snapshots}
-        skipped = {ref for ref in present - refs if ref.project in {r.project for r in refs}}
-        present = (present | refs) - {snapshot.ref for snapshot in snapshots if snapshot.gone}
-        unread = [Snapshot(*ref[:2], error="not read") for ref in sorted(skipped)]
-        for snapshot in [*snapshots, *unread]:
-            place = (*when, snapshot.project, snapshot.dataset)
-            if snapshot.error:
-                writer.writerow([*place, "", "", "", "", "", UNREADABLE, "", *no_id])
-            for state in sorted(snapshot.states(), key=lambda state: state.table_id):
-                times = [calendar.local(t).isoformat() for t in (state.created, state.written)]
-                name, kind = as_text_cell(state.table_id), as_text_cell(state.type)
-                expires = calendar.local(state.expires).isoformat() if state.expires else ""
-                writer.writerow(
-                    [*place, name, *times, state.total_rows, state.size, kind, expires, *no_id]
-                )
-                reading = snapshot.slices.get(state.table_id) if with_partitions else None
-                if reading and reading.partitioning:
-                    for number, (rows, size, modified) in reading.states.items():
-                        written = calendar.local(from_seconds(modified)).isoformat()
-                        own = (
-                            written,
-                            rows,
-                            size,
-                            kind,
-                            expires,
-                            reading.partitioning.period.id(number),
-                        )
-                        writer.writerow([*place, name, times[0], *own])

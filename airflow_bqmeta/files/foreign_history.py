@@ -27,10 +27,19 @@ from airflow_bqmeta.policy.policy import Policy
 
 WHEN_COLUMNS = ("snapshot_at", "insert_date")
 REQUIRED_COLUMNS = ("dataset_id", "table_id", "creation_time", "last_modified_time", "row_count")
-_OPTIONAL_COLUMNS = ("size_bytes", "table_type", "expiration_time", "partition_id", "type")
+_OPTIONAL_COLUMNS = (
+    "size_bytes",
+    "table_type",
+    "expiration_time",
+    "shard_count",
+    "partition_id",
+    "type",
+)
 COLUMNS = (*WHEN_COLUMNS, "project_id", *REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS)
 UNREADABLE = "UNREADABLE"  # the table_type of a row that stands for a dataset that was not read
+OTHER_SHARDS = "OTHER_SHARDS"  # and of one that sums up a family's shards that are not listed
 
+_FAMILY_ID = re.compile(r"[^`\\.*\x00-\x1f]{0,1024}\*")
 _TABLE_ID = re.compile(r"[^`\\.*\x00-\x1f]{1,1024}")
 
 Record = tuple[str, Mapping[str, str]]  # where it stands, and its cells by column
@@ -66,9 +75,9 @@ class ForeignHistory:
         self._db = sqlite3.connect("")
         self._db.execute(
             "CREATE TABLE cells (day, moment, project, dataset, name, created, modified, "
-            "row_count, size, type, expires, place, part)"
+            "row_count, size, type, expires, place, part, shards)"
         )
-        self._db.executemany(f"INSERT INTO cells VALUES ({'?,' * 12}?)", map(self._parsed, records))
+        self._db.executemany(f"INSERT INTO cells VALUES ({'?,' * 13}?)", map(self._parsed, records))
         self._date_the_days()
         self._refuse_contradictions()
         self._refuse_mixed_periods()
@@ -76,12 +85,13 @@ class ForeignHistory:
             "SELECT COUNT(*), COUNT(DISTINCT moment), MIN(moment), MAX(moment) FROM cells"
         ).fetchone()
         self.first, self.last = from_micros(first or 0), from_micros(last or 0)
+        self.projects = [name for (name,) in self._db.execute("SELECT DISTINCT project FROM cells")]
 
     def snapshots(self) -> Iterator[SnapshotSet]:
         # Where a day was recorded twice, the later state comes last, and wins.
         rows = self._db.execute(
             "SELECT moment, project, dataset, name, created, modified, row_count, size, type, "
-            "expires, part FROM cells ORDER BY moment, project, dataset, name, modified"
+            "expires, part, shards FROM cells ORDER BY moment, project, dataset, name, modified"
         )
         partitions = FilePartitions()
         for moment, own in groupby(rows, lambda row: row[0]):
@@ -117,10 +127,10 @@ class ForeignHistory:
         kind = (cells.get("table_type") or cells.get("type") or TABLE).upper().removeprefix("BASE ")
         kind = LEGACY_TYPES.get(kind, kind)
         if kind == UNREADABLE:
-            return *key, "", 0, 0, 0, 0, kind, 0, place, ""
+            return *key, "", 0, 0, 0, 0, kind, 0, place, "", 0
         return (
             *key,
-            cell("table_id", _named(_TABLE_ID)),
+            cell("table_id", _named(_FAMILY_ID if kind == OTHER_SHARDS else _TABLE_ID)),
             to_micros(cell("creation_time", self._time)),
             to_micros(cell("last_modified_time", self._time)),
             cell("row_count", self._count, None if kind == TABLE else 0),
@@ -129,6 +139,7 @@ class ForeignHistory:
             to_micros(cell("expiration_time", self._time, EPOCH)),
             place,
             cell("partition_id", parse_partition_id, ""),
+            cell("shard_count", self._count, None if kind == OTHER_SHARDS else 0),
         )
 
     def _date_the_days(self) -> None:
@@ -180,7 +191,11 @@ def _read(
 ) -> Snapshot:
     tables: dict[str, TableState] = {}
     parts: dict[str, dict[str, TableState]] = defaultdict(dict)
-    for *_, name, created, modified, row_count, size, kind, expires, part in rows:
+    other_shards: dict[str, tuple[int, int, int]] = {}
+    for *_, name, created, modified, row_count, size, kind, expires, part, shards in rows:
+        if kind == OTHER_SHARDS:
+            other_shards[name] = shards, row_count, size
+            continue
         times = from_micros(created), from_micros(modified)
         state = TableState(
             name, *times, row_count, size, kind, from_micros(expires) if expires else None
@@ -190,5 +205,9 @@ def _read(
         return Snapshot(project, dataset, error="was not read in this snapshot")
     sums = {name: added_up(list(own.values())) for name, own in parts.items() if name not in tables}
     snapshot = fold(project, dataset, (tables | sums).values())
+    for name in other_shards.keys() & snapshot.families.keys():
+        family, (shards, row_count, size) = snapshot.families[name], other_shards[name]
+        family.shard_count += shards
+        family.rows, family.size = family.rows + row_count, family.size + size
     partitions.add_to(snapshot, parts, listed_whole=sums)
     return snapshot

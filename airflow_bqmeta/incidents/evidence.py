@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from airflow_bqmeta.checks.registry import all_checks
 from airflow_bqmeta.incidents.incident import Incident, Key
 from airflow_bqmeta.model.findings import Cause, Finding, RunResult, Status
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.policy.policy import Policy
 
 
 class Evidence:
-    def __init__(self, result: RunResult, policy: Policy, asked: Callable[[str], bool]) -> None:
+    def __init__(self, result: RunResult, asked: Callable[[str], bool]) -> None:
         """`asked` tells whether the run put a check to every table."""
-        self.result, self.asked, self._policy = result, asked, policy
+        self.result, self.asked = result, asked
         self.is_blind = result.blind_spots()
         self.findings: dict[Key, Finding] = {}
         for finding in sorted(result.findings, key=lambda finding: finding.rank):
@@ -23,13 +23,9 @@ class Evidence:
         self._gone = {f.ref for f in result.findings if f.cause is Cause.GONE and f.is_problem}
         self._sound = {_dataset_key(f) for f in result.findings if f.status is Status.OK}
 
-    def is_excluded(self, ref: TableRef) -> bool:
-        """Our own tables are never monitored, but an incident can be about them."""
-        return not self._policy.is_own(ref) and self._policy.excludes(ref)
-
-    def is_foreign(self, ref: TableRef) -> bool:
-        """In a project that was dropped from the policy, or that a sibling mapped task watches."""
-        return not self._policy.is_own(ref) and ref.project not in self._policy.projects
+    def is_deleted(self, ref: TableRef) -> bool:
+        """Whether its dataset is no longer there, even if no table of it is missed."""
+        return ref._replace(table="*") in self.result.gone_datasets
 
     def is_gone(self, ref: TableRef) -> bool:
         return ref in self._gone or ref._replace(table="*") in self._gone
@@ -42,7 +38,7 @@ class Evidence:
 def keeping(
     incidents: Iterable[Incident], also: Callable[[Finding], bool]
 ) -> Callable[[Finding], bool]:
-    """A run result's `keep`, for the findings that could end these incidents."""
+    """A run result's `keep`, for the findings that could end or route these incidents."""
     keys = {incident.key for incident in incidents}
     if not keys:
         return also
@@ -51,3 +47,10 @@ def keeping(
 
 def _dataset_key(finding: Finding) -> Key:
     return TableRef(finding.ref.project, finding.ref.dataset), finding.check
+
+
+def other_lateness_keys(finding: Finding) -> list[Key]:
+    """A late table is one fault, whichever check reports it."""
+    names = [name for name, check in all_checks().items() if check.reports_lateness]
+    others = [name for name in names if name != finding.check and finding.check in names]
+    return [(finding.ref, name) for name in others]

@@ -1,43 +1,53 @@
-"""An incident: one check failing on one table, and what the team has heard of it."""
+"""An incident: one check failing on one table, and what each address has heard of it."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Any, NamedTuple
 
-from pydantic import BeforeValidator
-
+from airflow_bqmeta.incidents.addresses import account_of
+from airflow_bqmeta.incidents.events import CLOCK_SKEW, Event, Time, from_detail
 from airflow_bqmeta.model.findings import Cause, Finding, Status
+from airflow_bqmeta.model.jobs import LOAD
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.row_values import mask_values
 
 Key = tuple[TableRef, str]  # the table and the check
-# Also reads SQL's spelling, `2026-06-11 08:00:00+00`, which an emulator may put in stored JSON.
-Time = Annotated[
-    datetime, BeforeValidator(lambda at: datetime.fromisoformat(at) if isinstance(at, str) else at)
-]
 
 WATCHDOG = "watchdog"  # the check on the monitor itself
 FLAP_WINDOW = timedelta(hours=24)
 FLAPS_TO_HOLD = 2  # so a first relapse is told at once
 HOLD = timedelta(hours=3)
 LONGEST_MESSAGE = 1_000
+MOST_MISSED = 5
+NOW, DAILY, NEVER = "now", "daily", "never"  # the values of `notify`
+_FAILED_JOB = re.compile(r"(.*? failed .*? after [^:]*: )(.*?)( \(https?://\S+\))?", re.DOTALL)
 
 
 class Ending(StrEnum):
     RECOVERED = "recovered"
     NEW_LEVEL = "new_level"  # the change is now taken as normal
     NOT_REPAIRED = "not_repaired"  # it loads as usual again, or its damage is two weeks old
+    RULE_CHANGED = "rule_changed"  # it passes another limit than the one that it failed
     READABLE = "readable"  # what could not be checked now can be
     RETIRED = "retired"  # the check no longer applies
     LAPSED = "lapsed"  # a notice has run its course; only said to whoever missed the notice
-    SUPERSEDED = "superseded"  # another incident carries the same fault on; never announced
+    SUPERSEDED = "superseded"  # another incident carries the fault on; only a pager hears of it
+
+
+class Basis(NamedTuple):
+    """Fingerprints of what a policy says of one check on one table."""
+
+    limits: str
+    telling: str = ""  # how grave a failure is, and when and where it is told
 
 
 @dataclass(frozen=True, slots=True)
 class Incident:
-    """Stored whole in each of its events, so these names are part of format 1."""
+    """Stored whole in each of its events, so these names are part of the format."""
 
     ref: TableRef
     check: str
@@ -50,20 +60,46 @@ class Incident:
     context: dict[str, Any] | None = None
     owner: str | None = None
     channel: str | None = None
-    gravity: int = 0  # the worst that it has been; getting worse is news
-    owed: tuple[str, ...] = ()  # destinations that are due its opening, and may not have had it
-    told: dict[str, Time] = field(default_factory=dict)  # who takes it as open; last told when
-    heard_at: Time | None = None  # the last word on this table and check, to anyone
+    runbook: str | None = None
+    notify: str = NOW
+    sources: tuple[str, ...] = ()  # of the runners that have judged it; format 1 lists none
+    basis: Basis | None = None
+    first_check: str | None = None  # where it began under another check
     flaps: tuple[Time, ...] = ()  # when the incidents just before this one ended
+    was_muted: bool = False
+
+    # As of its last run under no mute. What goes beyond these is news.
+    gravity: int = 0  # the worst that it has been
+    told_gravity: int | None = None  # as the last message gave it, if that was less
+    worst_cause: str | None = None  # since the last message
+    faults: tuple[str, ...] = ()
+
+    # By address.
+    owed: tuple[str, ...] = ()  # those that are due its news, and may not have had it
+    news_at: Time | None = None  # when that news came, or the ending
+    missed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # earlier news, still owed
+    told: dict[str, Time] = field(default_factory=dict)  # who takes it as open; last told when
+    posts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a bot's messages about it
+    closed: tuple[str, ...] = ()  # those that have had its ending
+    heard_at: Time | None = None  # the last word on this table and check, to anyone
+
     resolved_at: Time | None = None
     ending: Ending | None = None
     ending_message: str | None = None
-    faults: tuple[str, ...] = ()  # its finding's; an incident from an older release lists none
 
     @classmethod
     def of(cls, finding: Finding, now: datetime) -> Incident:
         new = cls(finding.ref, finding.check, finding.status, finding.severity, "", now, now)
-        return replace(new.seeing(finding), gravity=gravity_of(finding))
+        return replace(new.seeing(finding), gravity=gravity_of(finding), news_at=now)
+
+    @classmethod
+    def stored_in(cls, event: Event) -> Incident:
+        """Raises ValueError. Format 1 stored a job's error as it came, with a row's values."""
+        incident = from_detail(cls, event.detail)
+        if incident.check != LOAD or not (parts := _FAILED_JOB.fullmatch(incident.message)):
+            return incident
+        words, error, link = parts.groups("")
+        return replace(incident, message=f"{words}{mask_values(error)}{link}")
 
     @property
     def key(self) -> Key:
@@ -83,7 +119,12 @@ class Incident:
         return self.gravity >= 2
 
     @property
-    def destinations(self) -> set[str]:
+    def is_error(self) -> bool:
+        """Now, or since it failed as one."""
+        return self.severity == "error" or self.gravity == 3
+
+    @property
+    def addresses(self) -> set[str]:
         """Those that may take it as open, and so must hear of its end."""
         return {*self.owed, *self.told}
 
@@ -107,16 +148,71 @@ class Incident:
             context=dict(finding.context) if finding.context else None,
             owner=finding.owner,
             channel=finding.channel,
-            faults=finding.faults or self.faults,
+            runbook=finding.runbook,
         )
 
-    def delivered(self, destination: str, now: datetime) -> Incident:
-        told = {name: at for name, at in self.told.items() if name != destination}
+    def is_news_to(self, address: str) -> bool:
+        return address in self.owed or address not in self.told
+
+    def missed_by(self, address: str) -> tuple[str, ...]:
+        """A channel that a rule names anew takes over what its former one has missed."""
+        alike = (own for a, own in self.missed.items() if account_of(a) == account_of(address))
+        return self.missed.get(address) or (() if address in self.told else next(alike, ()))
+
+    def missed_with_message(self) -> dict[str, tuple[str, ...]]:
+        """For when its message is about to be replaced, while some have not had it."""
+        return self.missed | {
+            address: tuple(dict.fromkeys((*self.missed.get(address, ()), self.message)))[
+                -MOST_MISSED:
+            ]
+            for address in self.owed
+        }
+
+    def only_for(self, addresses: set[str]) -> Incident:
+        """Forgets what any other address has heard, or is owed."""
         return replace(
             self,
-            owed=tuple(name for name in self.owed if name != destination),
-            told=told | {destination: now} if self.is_open else told,
+            owed=tuple(address for address in self.owed if address in addresses),
+            told={a: at for a, at in self.told.items() if a in addresses},
+            missed={a: own for a, own in self.missed.items() if a in addresses},
+            posts={a: own for a, own in self.posts.items() if a in addresses},
+        )
+
+    def delivered(self, address: str, now: datetime, post: str | None = None) -> Incident:
+        """The address now takes it as open. Of a bot's messages, the first and last are kept."""
+        posts = self.posts.get(address, ())
+        posts = (*posts[:1], post) if post else posts
+        rest = self.only_for(self.addresses - {address})
+        gravity = gravity_of(self.last_finding())
+        is_milder = self.status is Status.FAIL and gravity < self.gravity
+        return replace(
+            rest,
+            told_gravity=gravity if is_milder else self.told_gravity,
+            worst_cause=self.cause,
+            told=rest.told | {address: now},
+            posts=rest.posts | ({address: posts} if posts else {}),
             heard_at=now,
+        )
+
+    def closed_at(self, address: str, now: datetime) -> Incident:
+        rest = self.only_for(self.addresses - {address})
+        return replace(rest, closed=tuple(sorted({*self.closed, address})), heard_at=now)
+
+    def not_after(self, now: datetime) -> Incident:
+        """Times from a clock that was ahead would hold back its reminders for as long."""
+
+        def capped(at: datetime) -> datetime:
+            return now if at > now + CLOCK_SKEW else at
+
+        return replace(
+            self,
+            opened_at=capped(self.opened_at),
+            seen_at=capped(self.seen_at),
+            news_at=self.news_at and capped(self.news_at),
+            heard_at=self.heard_at and capped(self.heard_at),
+            resolved_at=self.resolved_at and capped(self.resolved_at),
+            flaps=tuple(at for at in self.flaps if capped(at) == at),
+            told={address: capped(at) for address, at in self.told.items()},
         )
 
     def last_finding(self) -> Finding:
@@ -132,6 +228,7 @@ class Incident:
             context=self.context,
             owner=self.owner,
             channel=self.channel,
+            runbook=self.runbook,
         )
 
 

@@ -1,88 +1,81 @@
-"""The `events` table's meaning: each event holds all of its subject, so the latest one wins."""
+"""What one policy's events add up to, as one runner sees them, and the events that change it."""
 
-import functools
-import hashlib
-import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
-from pydantic import TypeAdapter
-
-from airflow_bqmeta.incidents.incident import FLAP_WINDOW, Incident, Key
-from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.incidents.events import (
+    Event,
+    EventKind,
+    Time,
+    from_detail,
+    subject_of,
+    to_detail,
+)
+from airflow_bqmeta.incidents.incident import FLAP_WINDOW, Basis, Incident, Key
+from airflow_bqmeta.incidents.mutes import Mute, Silenceable, maintenance_mutes
+from airflow_bqmeta.incidents.runner import (
+    RUNNER_KEPT,
+    Runner,
+    basis_of,
+    policy_fingerprint,
+)
 from airflow_bqmeta.model.findings import Finding
-from airflow_bqmeta.model.jobs import LOAD
-from airflow_bqmeta.model.names import OWN_TABLES, TableRef
-from airflow_bqmeta.model.row_values import mask_values
-from airflow_bqmeta.model.shards import is_family, period_of, shard_name
+from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import MICROSECOND, to_seconds
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.policy import Policy
 
-MEMORY = timedelta(days=400)  # a run reads no older event
-LONGEST_MUTE = timedelta(days=366)
-UNSENT_ENDINGS_KEPT = timedelta(days=30)
+POST_KEPT = timedelta(days=30)
+_STILL_JUDGED = timedelta(days=3)
 _COVERAGE = "coverage:"
-_FAILED_JOB = re.compile(r"(.*? failed .*? after [^:]*: )(.*?)( \(https?://\S+\))?", re.DOTALL)
-
-
-class EventKind(StrEnum):
-    OPENED = "opened"
-    NOTIFIED = "notified"
-    RESOLVED = "resolved"
-    MUTED = "muted"
-    UNMUTED = "unmuted"
-    ACCEPTED = "accepted"
-
-
-class Event(NamedTuple):
-    at: datetime
-    kind: str
-    subject_id: str
-    target: str
-    check: str | None = None
-    expires_at: datetime | None = None  # from then on, the subject can be forgotten
-    actor: str | None = None
-    detail: Mapping[str, Any] | None = None
+_OF_INCIDENTS = (EventKind.OPENED, EventKind.UPDATED, EventKind.NOTIFIED, EventKind.RESOLVED)
 
 
 @dataclass(frozen=True)
-class Mute:
-    pattern: Pattern
-    until: datetime
-    reason: str
-    actor: str | None
-    at: datetime
+class Post:
+    """A bot's message, kept so that it can be updated as its incidents end."""
 
-    def covers(self, ref: TableRef) -> bool:
-        with suppress(InputError):  # a stored regex that is too slow must not stop every run
-            return self.pattern.matches(ref)
-        return False
+    id: str
+    incidents: int
+    text: str
+    blocks: tuple[str, ...]  # the mrkdwn of each
+    small: tuple[int, ...] = ()  # the places of those in small type
+    ended: tuple[str, ...] = ()
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "pattern": self.pattern.text,
-            "until": self.until.isoformat(timespec="seconds"),
-            "reason": self.reason,
-            "by": self.actor,
-        }
+
+@dataclass(frozen=True)
+class _MuteDetail:
+    reason: str = ""
+    begins: Time | None = None
+    checks: tuple[str, ...] = ()
+    projects: tuple[str, ...] = ()
+    spares: tuple[str, ...] = ()
 
 
 @dataclass
 class AlertState:
-    """One policy's incidents, mutes and accepted levels, and the events that would change them."""
-
     now: datetime  # in UTC, where a difference of times is elapsed time
+    policy: Policy
+    source: str = ""  # this runner's
     remembered: dict[Key, Incident] = field(default_factory=dict)  # open, or lately ended
-    mutes: list[Mute] = field(default_factory=list)  # in force
+    # By subject: the incidents of other runners, whose policies demand something else.
+    others: dict[str, Incident] = field(default_factory=dict)
+    mutes: list[Mute] = field(default_factory=list)  # in force, or yet to begin
     accepted: dict[TableRef, list[int]] = field(default_factory=dict)  # epoch seconds
     introduced: dict[str, datetime] = field(default_factory=dict)  # who has had the first summary
-    history: TableRef | None = None  # our own dataset
+    runners: dict[str, Runner] = field(default_factory=dict)  # by subject
+    posts: dict[str, Post] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)  # rows, in words
     error: str | None = None  # why `events` could not be read; the state is then empty
+    _subjects: dict[Key, str] = field(default_factory=dict)
+    _bases: dict[Key, Basis] = field(default_factory=dict)
     _latest: dict[str, datetime] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.mutes += maintenance_mutes(self.policy, self.now)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -90,84 +83,166 @@ class AlertState:
         still_open = (incident for incident in self.remembered.values() if incident.is_open)
         return sorted(still_open, key=lambda incident: (incident.opened_at, incident.key))
 
-    def mute_for(self, ref: TableRef) -> Mute | None:
-        """Of those that cover a table, the one that ends last."""
-        covering = (mute for mute in self.mutes if self.silences(mute, ref))
-        return max(covering, key=lambda mute: mute.until, default=None)
+    @property
+    def all_incidents(self) -> list[Incident]:
+        """Also those that other runners have open in this policy's projects, and still judge."""
+        judged = (i for i in self.others.values() if self.now - i.seen_at < _STILL_JUDGED)
+        every = [*judged, *self.incidents]
+        return [i for i in every if i.is_open and not self.policy.is_foreign(i.ref)]
 
-    def silences(self, mute: Mute, ref: TableRef) -> bool:
-        """Muting every table must not let the monitor itself die unheard."""
-        is_own = ref.table in OWN_TABLES and TableRef(*ref[:2]) == self.history
-        covers = mute.covers(ref) or (is_family(ref.table) and mute.covers(self._shard_now(ref)))
-        return covers and (not is_own or mute.pattern.literal_dataset is not None)
-
-    def _shard_now(self, family: TableRef) -> TableRef:
-        """A mute of the current period's shard is its family's, until that period ends."""
-        number = period_of(family.table).number(self.now)
-        return family._replace(table=shard_name(family.table, number))
+    def mute_for(self, failure: Silenceable) -> Mute | None:
+        """Of those that silence it, the one that ends last."""
+        found = (m for m in self.mutes if m.silences(failure, self.now, self.policy.history))
+        return max(found, key=lambda mute: mute.until, default=None)
 
     def unmuted(self, findings: Iterable[Finding]) -> list[Finding]:
-        return [finding for finding in findings if not self.mute_for(finding.ref)]
+        return [finding for finding in findings if not self.mute_for(finding)]
+
+    def namesakes(self) -> tuple[str, ...]:
+        """The sources of other policies with this name and a project in common.
+
+        Empty where this policy has made no run, as when someone mutes with `--project`.
+        """
+        runners, policy = self.runners.values(), policy_fingerprint(self.policy)
+        own = {r.source for r in runners if r.source == self.source or r.policy == policy}
+        near = {r.source for r in runners if not set(r.projects).isdisjoint(self.policy.projects)}
+        return tuple(sorted(near - own)) if own else ()
+
+    def has_other_basis(self, incident: Incident) -> bool:
+        return incident.basis not in (None, self.basis(incident.key))
+
+    def has_other_limits(self, incident: Incident) -> bool:
+        return bool(incident.basis and incident.basis.limits != self.basis(incident.key).limits)
+
+    def basis(self, key: Key) -> Basis:
+        if key not in self._bases:
+            self._bases[key] = basis_of(self.policy, *key)
+        return self._bases[key]
 
     def load(self, latest: Iterable[Event]) -> None:
-        """Take each subject's latest event. One that makes no sense counts as not written."""
+        """Take each subject's latest event. One that makes no sense is set aside."""
+        by_key: dict[Key, dict[str, Incident]] = defaultdict(dict)
         for event in latest:
             self._latest[event.subject_id] = event.at
             if event.expires_at is None or event.expires_at > self.now:
-                with suppress(ValueError, LookupError, TypeError):
-                    self._take(event, event.detail or {})
+                try:
+                    self._take(event, by_key)
+                except (ValueError, LookupError, TypeError):
+                    self.unreadable.append(f"{event.subject_id} of {event.at:%Y-%m-%d %H:%M} UTC")
         self.mutes.sort(key=lambda mute: (mute.until, mute.pattern.text))
+        for incidents in by_key.values():
+            self.others |= incidents
+            if own := [(self._claim(i), s) for s, i in incidents.items() if self._may_keep(i)]:
+                self.adopt(max(own)[1])
 
-    def _take(self, event: Event, detail: Mapping[str, Any]) -> None:
+    def _may_keep(self, incident: Incident) -> bool:
+        """It has judged the incident before, or would judge it as its own runners do."""
+        if self.source in incident.sources or not incident.sources:
+            return True
+        return not (self.policy.is_foreign(incident.ref) or self.has_other_basis(incident))
+
+    def _claim(self, incident: Incident) -> tuple[bool, ...]:
+        is_own = self.source in incident.sources
+        return is_own and (incident.is_open or bool(incident.addresses)), incident.is_open, is_own
+
+    def leave(self, incident: Incident) -> Event:
+        """Stores it for other runners. What this one next records of its table is a new subject."""
+        event = self.record(EventKind.UPDATED, incident)
+        self.others[self._subjects.pop(incident.key)] = self.remembered.pop(incident.key)
+        return event
+
+    def adopt(self, subject: str) -> None:
+        incident = self.others.pop(subject)
+        self.remembered[incident.key], self._subjects[incident.key] = incident, subject
+
+    def _take(self, event: Event, incidents: dict[Key, dict[str, Incident]]) -> None:
         if event.subject_id.startswith(_COVERAGE):
             self.introduced[event.subject_id.removeprefix(_COVERAGE)] = event.at
-        elif event.kind in (EventKind.OPENED, EventKind.NOTIFIED, EventKind.RESOLVED):
-            incident = _incidents().validate_python(_without_nulls(detail))
-            self.remembered[incident.key] = _without_row_values(incident)
+        elif event.kind in _OF_INCIDENTS:
+            incident = Incident.stored_in(event)
+            incidents[incident.key][event.subject_id] = incident
         elif event.kind == EventKind.MUTED and event.expires_at:
-            pattern, reason = Pattern(event.target), str(detail.get("reason", ""))
-            self.mutes.append(Mute(pattern, event.expires_at, reason, event.actor, event.at))
+            self._take_mute(event, event.expires_at)
         elif event.kind == EventKind.ACCEPTED:
             times = self.accepted.setdefault(TableRef.parse(event.target), [])
             times[:] = sorted([*times, to_seconds(event.at)])
+        elif event.kind == EventKind.RAN:
+            self.runners[event.subject_id] = from_detail(Runner, event.detail)
+        elif event.kind == EventKind.POSTED:
+            post = from_detail(Post, event.detail)
+            self.posts[post.id] = post
+
+    def _take_mute(self, event: Event, until: datetime) -> None:
+        detail = from_detail(_MuteDetail, event.detail)
+        is_near = not detail.projects or set(detail.projects) & set(self.policy.projects)
+        if is_near and self.source not in detail.spares:
+            pattern, subject = Pattern(event.target), event.subject_id
+            self.mutes.append(
+                Mute(pattern, until, actor=event.actor, subject=subject, **vars(detail))
+            )
 
     def record(self, kind: EventKind, incident: Incident) -> Event:
+        """An ending is kept for as long as an address is owed it."""
         self.remembered[incident.key] = incident
-        kept = UNSENT_ENDINGS_KEPT if incident.destinations else FLAP_WINDOW
+        names = [incident.table, incident.check]
+        while (subject := subject_of("incident", *names)) in self.others:
+            names.append(self.source)
+        is_settled = not (incident.is_open or incident.addresses)
         return self._event(
             kind,
-            _subject("incident", incident.table, incident.check),
+            self._subjects.setdefault(incident.key, subject),
             incident.table,
             check=incident.check,
-            expires_at=incident.resolved_at and incident.resolved_at + kept,
-            detail=_incidents().dump_python(incident, mode="json", exclude_defaults=True),
+            expires_at=self.now + FLAP_WINDOW if is_settled else None,
+            detail=to_detail(incident),
         )
 
-    def introduce(self, destination: str) -> Event:
-        self.introduced[destination] = self.now
-        return self._event(EventKind.NOTIFIED, _COVERAGE + destination, "*")
+    def introduce(self, address: str) -> Event:
+        self.introduced[address] = self.now
+        return self._event(EventKind.NOTIFIED, _COVERAGE + address, "*")
 
-    def mute(self, pattern: str, span: timedelta, reason: str, actor: str) -> Event:
-        if span > LONGEST_MUTE:
-            raise InputError(
-                "A mute lasts a year at most. To stop watching a table for good, "
-                "add it to `exclude` in the policy."
-            )
+    def forget_introduction(self, address: str) -> Event:
+        del self.introduced[address]
+        return self._event(EventKind.NOTIFIED, _COVERAGE + address, "*", expires_at=self.now)
+
+    def ran(self, subject: str, runner: Runner) -> Event:
+        self.runners[subject] = runner
+        expires, detail = self.now + RUNNER_KEPT, to_detail(runner)
+        return self._event(EventKind.RAN, subject, "*", expires_at=expires, detail=detail)
+
+    def posted(self, post: Post) -> Event:
+        self.posts[post.id] = post
+        is_done = len(post.ended) >= post.incidents
+        return self._event(
+            EventKind.POSTED,
+            subject_of("post", post.id),
+            "*",
+            expires_at=self.now if is_done else self.now + POST_KEPT,
+            detail=to_detail(replace(post, blocks=()) if is_done else post),
+        )
+
+    def mute(self, mute: Mute) -> Event:
+        detail = _MuteDetail(mute.reason, mute.begins, mute.checks, mute.projects, mute.spares)
+        which = replace(detail, reason="")
         return self._event(
             EventKind.MUTED,
-            _subject("mute", pattern),
-            pattern,
-            expires_at=self.now + span,
-            actor=actor,
-            detail={"reason": reason},
+            subject_of("mute", mute.pattern.text, str(to_detail(which))),
+            mute.pattern.text,
+            expires_at=mute.until,
+            actor=mute.actor,
+            detail=to_detail(detail),
         )
 
-    def unmute(self, pattern: str, actor: str) -> Event:
-        subject = _subject("mute", pattern)
-        return self._event(EventKind.UNMUTED, subject, pattern, expires_at=self.now, actor=actor)
+    def unmute(self, mutes: Sequence[Mute], actor: str | None) -> list[Event]:
+        return [
+            self._event(
+                EventKind.UNMUTED, m.subject, m.pattern.text, expires_at=self.now, actor=actor
+            )
+            for m in mutes
+        ]
 
     def accept(self, ref: TableRef, reason: str | None, actor: str) -> Event:
-        subject = _subject("accept", str(ref), self.now.isoformat())
+        subject = subject_of("accept", str(ref), self.now.isoformat())
         return self._event(
             EventKind.ACCEPTED, subject, str(ref), actor=actor, detail={"reason": reason}
         )
@@ -177,26 +252,3 @@ class AlertState:
         at = max(self.now, self._latest.get(subject_id, self.now - MICROSECOND) + MICROSECOND)
         self._latest[subject_id] = at
         return Event(at, kind, subject_id, target, **rest)
-
-
-def _without_nulls(detail: Mapping[str, Any]) -> dict[str, Any]:
-    present = ((key, value) for key, value in detail.items() if value is not None)
-    return {k: _without_nulls(v) if isinstance(v, dict) else v for k, v in present}
-
-
-def _without_row_values(incident: Incident) -> Incident:
-    """An earlier release stored a job's error as it came."""
-    if incident.check != LOAD or not (parts := _FAILED_JOB.fullmatch(incident.message)):
-        return incident
-    words, error, link = parts.groups("")
-    return replace(incident, message=f"{words}{mask_values(error)}{link}")
-
-
-def _subject(kind: str, *names: str) -> str:
-    content = "\n".join(names).encode(errors="replace")
-    return f"{kind}:{hashlib.sha256(content).hexdigest()[:24]}"
-
-
-@functools.cache
-def _incidents() -> TypeAdapter[Incident]:
-    return TypeAdapter(Incident)

@@ -65,6 +65,8 @@ class Finding:
     context: Mapping[str, Any] | None = None  # the job, the upstream cause, the recovery statement
     owner: str | None = None
     channel: str | None = None
+    runbook: str | None = None
+    notify: str | None = None
     faults: tuple[str, ...] = ()  # its separate faults, where it has several; a new one is news
     is_sure: bool = True  # False for a failure that is only unusual, which is always a warning
     baseline: Any = field(default=None, compare=False, repr=False)  # what it was judged by
@@ -147,6 +149,8 @@ class RunResult:
     counts: Counter[Status] = field(default_factory=Counter)
     tables: int = 0
     datasets: int = 0
+    gone_datasets: set[TableRef] = field(default_factory=set)
+    off_since: datetime | None = None  # the policy's last run, if that was long ago
     working: Counter[str] = field(default_factory=Counter)  # skipped tables among them, by tool
     learning: dict[TableRef, int] = field(default_factory=dict)  # days until each is judged
     has_judged: bool = False  # whether any check applied to any table

@@ -58,6 +58,9 @@ class DatasetHistory:
     last_full: int = 0
     gone: bool = False
     error: str | None = None  # why the latest attempt to read it failed
+    last_run: int = 0  # when the policy that asks last judged it; others may have recorded it since
+    last_attempt: int = 0  # likewise, whether or not it could be read
+    unreadable_rows: list[str] = field(default_factory=list)  # in words
 
     @property
     def ref(self) -> TableRef:
@@ -107,9 +110,7 @@ def advance(history: DatasetHistory, snapshot: Snapshot, now: datetime) -> Datas
         if seen in history.snapshot_times[-1:]
         else np.append(history.snapshot_times, seen)
     )
-    return DatasetHistory(
-        history.project, history.dataset, tables, times, history.last_full, snapshot.gone
-    )
+    return replace(history, tables=tables, snapshot_times=times, gone=snapshot.gone, error=None)
 
 
 def _inferred(earlier: list[TableState] | None) -> States:

@@ -32,8 +32,16 @@ class SchemaRecord(NamedTuple):
     digest: str
     changes: Sequence[Change] = ()
 
-    def standing(self, now: int) -> list[Change]:
-        return [change for change in self.changes if now - change.at < STANDS_SECONDS]
+    def standing(self, now: int, last_run: int = 0) -> list[Change]:
+        """The last day's, and any that another writer has recorded since a policy's last run."""
+        since = min(now - STANDS_SECONDS, last_run or now)
+        return [change for change in self.changes if change.at > since]
+
+    def past(self, now: int, newer: Sequence[Change]) -> list[Change]:
+        """Those that no longer stand. They are kept for a policy that has not run since."""
+        paths = {change.path for change in newer}
+        kept = (c for c in self.changes if STANDS_SECONDS <= now - c.at < RESTATE_SECONDS)
+        return [change for change in kept if change.path not in paths]
 
 
 def digest_of(columns: Columns) -> str:

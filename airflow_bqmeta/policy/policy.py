@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from airflow_bqmeta.model.calendar import Calendar, DayRange
+from airflow_bqmeta.model.calendar import Calendar, DayRange, Days
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import OWN_TABLES, TableRef
 from airflow_bqmeta.model.shards import is_family, stem_of
@@ -19,7 +19,7 @@ from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.policy import values
 from airflow_bqmeta.policy.dbt.model import Manifest
 from airflow_bqmeta.policy.patterns import Pattern, SafeRegex
-from airflow_bqmeta.policy.settings import Duration, Section, Settings, WorkingTables, one_of
+from airflow_bqmeta.policy.settings import Clock, Duration, Section, Settings, WorkingTables, one_of
 
 MAX_RULES = 5_000
 
@@ -86,6 +86,28 @@ class Rule(Settings):
         return name if pattern.literal_dataset else None
 
 
+class Maintenance(Section):
+    """A mute that recurs."""
+
+    days: Annotated[Days, PlainValidator(values.parse_days)] = Days()
+    begins: Clock = Field(default=time(), alias="from")
+    until: Annotated[time | None, PlainValidator(values.parse_closing_clock)] = None
+    tables: Patterns = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _ends_after_it_begins(self) -> Maintenance:
+        if self.until is not None and self.until <= self.begins:
+            raise InputError(
+                "`until` must be later than `from`. For a window that passes midnight, write two: "
+                'one until "24:00", and one from "00:00" on the next day.'
+            )
+        return self
+
+    def span_on(self, day: date, calendar: Calendar) -> tuple[datetime, datetime]:
+        end = calendar.at(day + ONE_DAY) if self.until is None else calendar.at(day, self.until)
+        return calendar.at(day, self.begins), end
+
+
 Match = tuple[Rule, Pattern]
 
 
@@ -115,6 +137,8 @@ class Policy(Section):
     ] = ()
     working_tables: WorkingTables = "skip"
     prices: Prices = Field(default_factory=Prices)
+    summary_at: Clock = time(9)
+    maintenance: tuple[Maintenance, ...] = Field(default=(), max_length=MAX_RULES)
     exclude: Patterns = ()
     rules: tuple[Rule, ...] = Field(default=(), max_length=MAX_RULES)
     projects: Annotated[tuple[Project, ...], BeforeValidator(values.as_list)] = Field(min_length=1)
@@ -156,6 +180,9 @@ class Policy(Section):
     def is_own(self, ref: TableRef) -> bool:
         """Other tables in the history's dataset are watched like any."""
         return ref.table in OWN_TABLES and ref[:2] == self.history[:2]
+
+    def is_foreign(self, ref: TableRef) -> bool:
+        return ref.project not in self.projects and not self.is_own(ref)
 
     def excludes(self, ref: TableRef, shard: str | None = None) -> bool:
         """Here and below, `shard` is a family's newest. A glob that matches it takes the family."""

@@ -175,6 +175,8 @@ class Settings(Section):
     ] = "normal"
     owner: Annotated[str, PlainValidator(values.parse_owner)] | None = None
     channel: Annotated[str, PlainValidator(values.parse_channel)] | None = None
+    runbook: Annotated[str, PlainValidator(values.parse_link)] | None = None
+    notify: Annotated[str, PlainValidator(one_of("now", "daily", "never"))] | None = None
 
     @cached_property
     def _switches(self) -> dict[str, Switch]:

@@ -52,6 +52,11 @@ def parse_clock(value: Any) -> time:
     return time(int(found[1]), int(found[2]), int(found[3] or 0))
 
 
+def parse_closing_clock(value: Any) -> time | None:
+    """None for "24:00", the end of the day."""
+    return None if str(value).strip() == "24:00" else parse_clock(value)
+
+
 def parse_instant(value: Any, zone: ZoneInfo) -> datetime:
     """An ISO 8601 time. Without an offset it is in `zone`."""
     try:
@@ -166,6 +171,12 @@ def parse_owner(value: Any) -> str:
         raise InputError(
             f"Give a Slack id such as U012AB3CD, or a name of up to {LONGEST_OWNER} characters."
         )
+    return value.strip()
+
+
+def parse_link(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"https?://\S{1,300}", value.strip()):
+        raise InputError("Give a link of up to 300 characters, from https:// on.")
     return value.strip()
 
 

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from airflow_bqmeta.incidents.record import Record
 from airflow_bqmeta.model.findings import POLICY, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.patterns import Pattern
@@ -32,6 +33,7 @@ class Health:
     mutes: list[Json] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     storage: Json | None = None
+    record: Record | None = None
     _rows: dict[TableRef, list[object]] = field(default_factory=dict)
     _parts: list[str] = field(default_factory=list)
     _waiting: list[Json] = field(default_factory=list)
@@ -78,6 +80,7 @@ class Health:
                 if problem["check"] == POLICY or not self._names_excluded(problem["table"])
             ],
             "mutes": [mute for mute in self.mutes if not self._names_excluded(mute["pattern"])],
+            "record": self._record_json(),
             "part_size": PART_TABLES,
             "tables": rows,
             "storage": self.storage,
@@ -87,9 +90,15 @@ class Health:
         self._pack()
         return render(self.to_json(), self._parts)
 
+    def _record_json(self) -> Json | None:
+        if self.record is None:
+            return None
+        shown = [i for i in self.record.incidents if not self._names_excluded(i.table)]
+        return replace(self.record, incidents=shown).to_json(self.policy.calendar)
+
     def _names_excluded(self, name: str) -> bool:
         """An incident or a mute can date from before its table was excluded."""
-        policy, pattern = self.policy, Pattern(name)
+        policy, pattern = self.policy, Pattern(name.replace("[*]", "*"))
         table = pattern.literal_dataset and (pattern.literal_table or pattern.family)
         refs = policy.places_of(pattern, table) if table else []
         return bool(refs) and all(policy.excludes(r) and not policy.is_own(r) for r in refs)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from airflow_bqmeta.incidents.state import AlertState, Mute
+from airflow_bqmeta.incidents.mutes import Mute
+from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.report.series import Json
@@ -33,11 +34,12 @@ def with_incidents(
             item["since"] = calendar.local(incidents[key].opened_at).isoformat(timespec="seconds")
         if key in recovered:
             item["recovered"] = True
-        if mute := state.mute_for(finding.ref):
+        if mute := state.mute_for(finding):
             item["muted"] = mute_json(mute, calendar)
         listed.append(item)
     return listed
 
 
 def mute_json(mute: Mute, calendar: Calendar) -> Json:
-    return {**mute.to_json(), "until": calendar.local(mute.until).isoformat(timespec="seconds")}
+    begins = mute.begins and calendar.local(mute.begins)
+    return replace(mute, begins=begins, until=calendar.local(mute.until)).to_json()

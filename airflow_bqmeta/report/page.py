@@ -16,7 +16,7 @@ from airflow_bqmeta.report.titles import HEALTH_TITLE
 HEAD_BYTES = 1024  # of a page; they hold its title
 
 _ASSETS = files(__package__) / "assets"
-_SCRIPTS = "dom format plot charts findings table health storage run main"
+_SCRIPTS = "dom format plot charts findings table record health storage run main"
 
 
 def pack(value: Any) -> str:

@@ -7,6 +7,7 @@ shard keeps its name, and each snapshot is packed apart.
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -31,10 +32,12 @@ from airflow_bqmeta.model.states import (
     States,
 )
 from airflow_bqmeta.model.views import ViewRecord
+from airflow_bqmeta.store.snapshots import IS_OWN_SQL, JUDGED_SQL
 
 # In a packed state, the INFERRED column carries the row's kind.
 _KINDS = ("table", "inferred", "schema", "family", "gone", "full", "delta", "unreadable")
 _SEEN, _INFERRED, _SCHEMA, _TOTALS, _GONE, _FULL, _DELTA, _UNREADABLE = range(len(_KINDS))
+_BY_OWN_RUN = len(_KINDS)  # is added to the code of a dataset's row
 _SLICES = "$"  # ends the name under which a table's slices are packed
 _VIEW = "@"  # and a view's record
 
@@ -48,16 +51,18 @@ def packed_sql(snapshots: TableRef, where: str, *, exact: bool = False) -> str:
     kind = " ".join(f"WHEN '{name}' THEN {code}" for code, name in enumerate(_KINDS))
     unix, micros = ("UNIX_MICROS", 1) if exact else ("UNIX_SECONDS", 1_000_000)
     moment = "UNIX_MICROS(snapshot_at)" if exact else "0"
+    is_own_run = f"table_id IS NULL AND {IS_OWN_SQL} AND {JUDGED_SQL} = 'all'"
+    by_own_run = "0" if exact else f"IF({is_own_run}, {_BY_OWN_RUN}, 0)"
     shard_day = "CAST(NULL AS DATE)" if exact else SHARD_DAY_SQL
     return f"""\
 WITH recorded AS (
   SELECT {moment} AS moment, project_id, dataset_id, snapshot_at,
     CASE kind {kind} WHEN 'partition' THEN {_SEEN} WHEN 'partitioning' THEN {_SCHEMA}
-      WHEN 'view' THEN {_SCHEMA} END AS code,
+      WHEN 'view' THEN {_SCHEMA} END + {by_own_run} AS code,
     IF(kind IN ('partition', 'partitioning', 'view'),
       CONCAT(table_id, IF(kind = 'view', '{_VIEW}', '{_SLICES}')),
       IF({shard_day} IS NULL, IFNULL(table_id, ''), {FAMILY_SQL})) AS name,
-    IF(kind = 'partition', CAST(JSON_VALUE(detail, '$.id') AS INT64),
+    IF(kind = 'partition', IFNULL(SAFE_CAST(JSON_VALUE(detail, '$.id') AS INT64), 0),
       COALESCE(UNIX_DATE({shard_day}) + 719163, shard_count, 0)) AS shard,
     {unix}(COALESCE(GREATEST(last_modified_time, streaming_oldest_time),
       last_modified_time, snapshot_at)) AS modified,
@@ -89,7 +94,7 @@ SELECT moment, project_id, dataset_id, name, COUNTIF(code != {_SCHEMA}) AS state
     CAST(DIV(seen, {micros}) AS STRING), ',', IF(name = '', '', CONCAT(
     CAST(DIV(seen, {micros}) - modified AS STRING), ',', CAST(modified - created AS STRING), ',',
     CAST(row_total AS STRING), ',', CAST(size_total AS STRING), ',', CAST(shard AS STRING), ','
-  )), CAST(code AS STRING))), ',' ORDER BY seen, shard, code DESC) AS packed,
+  )), CAST(code AS STRING))), ',' ORDER BY seen, shard, MOD(code, {_BY_OWN_RUN}) DESC) AS packed,
   MAX(schema_facts) AS latest_schema
 FROM states
 GROUP BY moment, project_id, dataset_id, name
@@ -107,7 +112,10 @@ def _dataset(history: DatasetHistory, named: dict[str, list[Any]], micros: int) 
     fulls = history.snapshot_times
     if "" in named:
         _, facts, packed, _ = named.pop("")
-        times, kinds = _numbers(packed, 2).T
+        times, codes = _numbers(packed, 2).T
+        by_own_run, kinds = np.divmod(codes, _BY_OWN_RUN)
+        history.last_run = int(times[(by_own_run > 0) & (kinds != _UNREADABLE)].max(initial=0))
+        history.last_attempt = int(times[by_own_run > 0].max(initial=0))
         fulls = times[kinds == _FULL]
         history.snapshot_times = np.unique(times[kinds != _UNREADABLE])
         history.last_full = int(fulls.max(initial=0))
@@ -122,14 +130,19 @@ def _dataset(history: DatasetHistory, named: dict[str, list[Any]], micros: int) 
     for name, (count, facts, _, schema) in named.items():
         start, end = end, end + int(count)
         if name.endswith(_SLICES):
-            slices[name[:-1]] = _slices(states[start:end], schema, 1_000_000 // micros)
+            with _passed_over(history, name[:-1], "partitioning"):
+                slices[name[:-1]] = _slices(states[start:end], schema, 1_000_000 // micros)
             continue
         if name.endswith(_VIEW):
-            views[name[:-1]] = ViewRecord.from_json(json.loads(schema.partition("|")[2]))
+            with _passed_over(history, name[:-1], "view"):
+                views[name[:-1]] = ViewRecord.from_json(json.loads(schema.partition("|")[2]))
             continue
         listed, table_type, expires = _facts(facts, micros) if facts else (0, TABLE, None)
         table = history.tables[name] = TableHistory(states[start:end], table_type or TABLE)
-        table.expires, table.schema = expires, _schema(schema) if schema else None
+        table.expires = expires
+        if schema:
+            with _passed_over(history, name, "schema"):
+                table.schema = _schema(schema)
         if np.count_nonzero(table.states[:, INFERRED]):
             _sort_kinds(table, listed)
         elif end > start:
@@ -141,6 +154,15 @@ def _dataset(history: DatasetHistory, named: dict[str, list[Any]], micros: int) 
     for name, record in views.items():
         history.tables.setdefault(name, TableHistory(NO_STATES)).view = record
     return history
+
+
+@contextmanager
+def _passed_over(history: DatasetHistory, table: str, kind: str) -> Iterator[None]:
+    """A row whose `detail` makes no sense must not cost the other tables their checks."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError):
+        history.unreadable_rows.append(f"the latest {kind} row of {history.dataset}.{table}")
 
 
 def _slices(states: States, latest: str | None, units: int) -> Slices | None:

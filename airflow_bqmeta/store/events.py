@@ -4,10 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 from airflow_bqmeta.bigquery.client import sql_name
 from airflow_bqmeta.bigquery.connection import Json
-from airflow_bqmeta.incidents.state import MEMORY, Event
+from airflow_bqmeta.incidents.events import MEMORY, Event, EventKind
 from airflow_bqmeta.model.time import from_micros
 from airflow_bqmeta.store.table import Layout, RowBatch, StoredTable
 
@@ -29,26 +30,38 @@ EVENTS = Layout(
     partitioning=("event_at", "MONTH"),
     clustering=("policy", "subject_id"),
 )
-_CLOCK_SKEW = timedelta(days=1)  # an expired event is still read, to stamp the next one after it
+# An expired event is still read while the next one could be stamped before it.
+_STAMP_MARGIN = timedelta(days=1)
+_COLUMNS = """\
+UNIX_MICROS(event_at), kind, subject_id, target, check_name, UNIX_MICROS(expires_at), actor,
+  TO_JSON_STRING(detail)"""
 
 
 def latest_events(table: StoredTable, policy: str, now: datetime) -> Iterator[Event]:
     """The latest event of each subject that still matters."""
-    if not table.exists():
-        return
     sql = f"""\
-SELECT UNIX_MICROS(event_at), kind, subject_id, target, check_name, UNIX_MICROS(expires_at), actor,
-  TO_JSON_STRING(detail)
+SELECT {_COLUMNS}
 FROM (
   SELECT event_at, kind, subject_id, target, check_name, expires_at, actor, detail,
     ROW_NUMBER() OVER (PARTITION BY subject_id ORDER BY event_at DESC, event_id) AS place
   FROM {sql_name(table.ref)}
   WHERE event_at >= @since AND policy = @policy
 )
-WHERE place = 1 AND (expires_at IS NULL OR expires_at > @expired)"""
-    rows = table.bigquery.query(
-        sql, table.location, since=now - MEMORY, policy=policy, expired=now - _CLOCK_SKEW
-    )
+WHERE place = 1 AND (expires_at IS NULL OR GREATEST(expires_at, event_at) > @expired)"""
+    return _events(table, sql, since=now - MEMORY, policy=policy, expired=now - _STAMP_MARGIN)
+
+
+def endings_since(table: StoredTable, policy: str, since: datetime) -> Iterator[Event]:
+    sql = f"""\
+SELECT {_COLUMNS}
+FROM {sql_name(table.ref)}
+WHERE event_at >= @since AND policy = @policy AND kind = '{EventKind.RESOLVED}'
+ORDER BY event_at, event_id"""
+    return _events(table, sql, since=since, policy=policy)
+
+
+def _events(table: StoredTable, sql: str, **parameters: Any) -> Iterator[Event]:
+    rows = table.bigquery.query(sql, table.location, **parameters) if table.exists() else ()
     for at, kind, subject_id, target, check, expires, actor, text in rows:
         detail = json.loads(text or "null")
         yield Event(

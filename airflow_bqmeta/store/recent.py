@@ -26,10 +26,12 @@ def read_recent(
     tables: Sequence[str] = (),
     *,
     cuts: Sequence[str] = (),
+    policy: str = "",
 ) -> Iterator[DatasetHistory]:
     """Each dataset's history, one in memory at a time. An empty filter takes everything.
 
     `cuts` are dataset names at which the read may be split, should BigQuery find it too large.
+    `policy` is the name of the one whose last run is wanted.
     """
     if not table.exists():
         return
@@ -42,6 +44,7 @@ def read_recent(
         table.location,
         start=start,
         now=now,
+        policy=policy,
         projects=list(projects),
         **{f"{column}s": names for column, names in narrowed.items()},
     )

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import DatasetHistory, TableHistory
@@ -17,17 +17,30 @@ from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
 Row = dict[str, Any]
 
 
+class Taker(NamedTuple):
+    """Who takes a snapshot."""
+
+    policy: str  # its name; empty for an import
+    judged: Literal["all", "some", "none"]  # the checks
+
+
 def needs_full_snapshot(history: DatasetHistory, now: datetime, calendar: Calendar) -> bool:
     """The local day's first read is recorded whole; later ones, only where they differ."""
     return history.gone or history.last_full < to_seconds(calendar.at(calendar.day_of(now)))
 
 
 def changed_rows(
-    before: DatasetHistory, after: DatasetHistory, snapshot: Snapshot, now: datetime, *, full: bool
+    before: DatasetHistory,
+    after: DatasetHistory,
+    snapshot: Snapshot,
+    now: datetime,
+    taker: Taker,
+    *,
+    full: bool,
 ) -> list[Row]:
     """The rows that take the stored history from `before` to `after`."""
     if snapshot.error:
-        return list(_stamped(snapshot, now, [_marker(snapshot, full=full)]))
+        return list(_stamped(snapshot, now, [_marker(snapshot, taker, full=full)]))
     rows: list[Row] = []
     for name, table in after.tables.items():
         old = before.tables.get(name)
@@ -40,15 +53,17 @@ def changed_rows(
                 rows.append({"kind": "view", "table_id": name, "detail": view.to_json()})
         elif old and old.gone_at is None:
             rows.append({"kind": "gone", "table_id": name})
-    repeated = after.snapshot_times is before.snapshot_times and not full
+    is_marked = before.last_run == to_seconds(now) or taker.judged != "all"
+    repeated = after.snapshot_times is before.snapshot_times and not full and is_marked
     if not rows and (repeated or (before.gone and snapshot.gone)):
         return []
-    return list(_stamped(snapshot, now, [_marker(snapshot, full=full), *rows]))
+    return list(_stamped(snapshot, now, [_marker(snapshot, taker, full=full), *rows]))
 
 
 def whole_rows(snapshot: Snapshot, now: datetime, gone: Iterable[str]) -> Iterator[Row]:
     """Every table and shard of an imported snapshot."""
-    rows = [_marker(snapshot, full=True), *({"kind": "gone", "table_id": name} for name in gone)]
+    rows = [_marker(snapshot, Taker("", "none"), full=True)]
+    rows += ({"kind": "gone", "table_id": name} for name in gone)
     rows += map(_table_row, snapshot.tables.values())
     for name, family in snapshot.families.items():
         rows += [_family_row(name, family), *map(_table_row, family.shards.values())]
@@ -117,10 +132,11 @@ def _slice_rows(
         }
 
 
-def _marker(snapshot: Snapshot, *, full: bool) -> Row:
+def _marker(snapshot: Snapshot, taker: Taker, *, full: bool) -> Row:
+    detail = taker._asdict()
     if snapshot.error:
-        return {"kind": "unreadable", "detail": {"problem": snapshot.error}}
-    return {"kind": "gone" if snapshot.gone else "full" if full else "delta"}
+        return {"kind": "unreadable", "detail": detail | {"problem": snapshot.error}}
+    return {"kind": "gone" if snapshot.gone else "full" if full else "delta", "detail": detail}
 
 
 def _table_row(state: TableState) -> Row:

@@ -1,12 +1,16 @@
 """The `snapshots` table and its views."""
 
+import re
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from airflow_bqmeta.bigquery.catalog import SHARD_DAY_SQL
 from airflow_bqmeta.bigquery.client import BigQuery, sql_name
+from airflow_bqmeta.model.calendar import Calendar
+from airflow_bqmeta.model.history import history_start
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.time import from_millis
+from airflow_bqmeta.model.time import from_millis, from_seconds, to_seconds
 from airflow_bqmeta.store.table import FORMAT_LABEL, Layout, RowBatch, StoredTable
 
 SNAPSHOTS = Layout(
@@ -34,12 +38,29 @@ SNAPSHOTS = Layout(
     clustering=("project_id", "dataset_id", "table_id"),
 )
 
+# A dataset's own row says who took the snapshot. One of format 1 counts for every policy.
+IS_OWN_SQL = "IFNULL(JSON_VALUE(detail, '$.policy'), @policy) = @policy"
+JUDGED_SQL = "IFNULL(JSON_VALUE(detail, '$.judged'), 'all')"
+PAUSE_LABEL = "bqmeta_pause"
+PAUSE_BRIDGED = timedelta(days=15)  # for as long as damage stands
+
 
 class SnapshotsTable(StoredTable):
     def __init__(self, bigquery: BigQuery, dataset: TableRef, zone: ZoneInfo) -> None:
         super().__init__(bigquery, dataset, SNAPSHOTS)
         self._zone = zone
         self.outlived_by_view = False  # `daily` is older, so an earlier `snapshots` was lost
+
+    def window_start(self, now: datetime, calendar: Calendar) -> datetime:
+        """After a pause that was longer than the window, it reaches back over that pause."""
+        pause = re.fullmatch(r"(\d{1,10})-(\d{1,10})", self.label(PAUSE_LABEL) or "")
+        if pause and timedelta() <= now - from_seconds(int(pause[2])) < PAUSE_BRIDGED:
+            return history_start(from_seconds(int(pause[1])), calendar)
+        return history_start(now, calendar)
+
+    def note_pause(self, last: datetime, now: datetime) -> None:
+        """As a label, since every reader has those at no cost."""
+        self.set_label(PAUSE_LABEL, f"{to_seconds(last)}-{to_seconds(now)}")
 
     def record(self, batch: RowBatch, location: Callable[[], str]) -> None:
         self.append(batch, location)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from operator import itemgetter
 
+from airflow_bqmeta.bigquery.catalog import SHARD_DAY_SQL
 from airflow_bqmeta.bigquery.client import sql_name
 from airflow_bqmeta.model.history import DatasetHistory, table_state
 from airflow_bqmeta.model.names import TableRef
@@ -46,6 +47,24 @@ FROM {sql_name(table.ref)}
 WHERE snapshot_at >= @first AND snapshot_at <= @last AND table_id IS NULL"""
     rows = table.bigquery.query(sql, table.location, first=first, last=last)
     return {(from_micros(micros), TableRef(project, dataset)) for micros, project, dataset in rows}
+
+
+def recorded_spans(
+    table: SnapshotsTable, projects: Sequence[str]
+) -> dict[TableRef, dict[str, tuple[datetime, datetime]]]:
+    """By dataset, the times of each table's or family's first and last rows."""
+    sql = f"""\
+SELECT project_id, dataset_id, table_id,
+  UNIX_MICROS(MIN(snapshot_at)), UNIX_MICROS(MAX(snapshot_at))
+FROM {sql_name(table.ref)}
+WHERE project_id IN UNNEST(@projects) AND kind IN ('table', 'family') AND {SHARD_DAY_SQL} IS NULL
+GROUP BY project_id, dataset_id, table_id"""
+    spans: dict[TableRef, dict[str, tuple[datetime, datetime]]] = defaultdict(dict)
+    if table.exists():
+        rows = table.bigquery.query(sql, table.location, projects=list(projects))
+        for project, dataset, name, first, last in rows:
+            spans[TableRef(project, dataset)][name] = from_micros(first), from_micros(last)
+    return spans
 
 
 def _stretches(table: SnapshotsTable) -> Iterator[tuple[datetime, datetime]]:

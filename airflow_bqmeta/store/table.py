@@ -102,6 +102,17 @@ class StoredTable:
         millis = (self._resource or {}).get("timePartitioning", {}).get("expirationMs")
         return int(millis) / 1000 / DAY if millis else None
 
+    def label(self, name: str) -> str | None:
+        """Like the properties above, it is known once `exists` has been asked."""
+        value: str | None = (self._resource or {}).get("labels", {}).get(name)
+        return value
+
+    def set_label(self, name: str, value: str) -> None:
+        assert self._resource
+        labels = self._resource.get("labels", {}) | {name: value}
+        self.patch(self.ref, {"labels": labels})
+        self._resource["labels"] = labels
+
     def append(self, batch: RowBatch, location: Callable[[], str]) -> None:
         """Add all the rows or none, and never twice. `location` places a new dataset."""
         with batch.file:

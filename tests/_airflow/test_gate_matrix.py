@@ -9,7 +9,8 @@ from airflow_bqmeta import operators, sensors
 from airflow_bqmeta.app.checking import record_snapshot
 from airflow_bqmeta.app.history_files import import_history
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.files.csv_history import CsvOptions, write_csv
+from airflow_bqmeta.files.csv_history import CsvOptions
+from airflow_bqmeta.files.export import write_csv
 from tests.builders import LONG_AGO, policy, snapshot, table
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)

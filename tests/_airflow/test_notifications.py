@@ -130,7 +130,7 @@ def test_a_connection_that_cannot_work_says_why(airflow, connect, arguments, sai
     connect("spaced", "slack", password="xoxb-1 2")
     connect("ftp", "slackwebhook", password="ftp://127.0.0.1/hook")
     with pytest.raises(InputError, match=said):
-        connections.destinations(*arguments)
+        connections.destinations(*arguments, None)
 
 
 def test_anyones_task_is_reported_by_a_bot_with_no_secret_and_no_ping(airflow, connect, slack):

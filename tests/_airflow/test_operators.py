@@ -185,6 +185,12 @@ def beat(connect, slack):
     connect("beat", "http", password=slack.heartbeat_url)
 
 
+def test_the_monitor_posts_through_apprise(airflow, tables, slack, connect):
+    connect("chat", "generic", password=slack.json_url.replace("http", "json"))
+    airflow.run(MONITOR.replace('heartbeat_conn_id="beat"', 'apprise_conn_id="chat"'))
+    assert ["d.old" in body["message"] for body in slack.json_posts] == [True]
+
+
 def test_the_monitors_digest_is_not_repeated_by_its_callback(airflow, tables, slack, beat):
     run = airflow.run(MONITOR)
     assert (run.states, run.tries) == ({"monitor": "failed"}, {"monitor": 1})

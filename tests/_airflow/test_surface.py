@@ -25,7 +25,8 @@ SURFACE = {
         "BigQuerySchemaCheckOperator": f"{TASK} tables since partition severity min_rows added",
         "BigQueryMetadataSnapshotOperator": (f"{TASK}"),
         "BigQueryMonitorOperator": (
-            f"{TASK} slack_conn_id slack_channel webhook_conn_id heartbeat_conn_id trocco_conn_id"
+            f"{TASK} slack_conn_id slack_channel webhook_conn_id heartbeat_conn_id trocco_conn_id "
+            "apprise_conn_id"
         ),
     },
     "sensors": {

@@ -10,7 +10,8 @@ from airflow_bqmeta.app.health import health
 from airflow_bqmeta.app.history_files import import_history
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.files.csv_history import CsvOptions, write_csv
+from airflow_bqmeta.files.csv_history import CsvOptions
+from airflow_bqmeta.files.export import write_csv
 from airflow_bqmeta.model.findings import Status, keep_all
 from airflow_bqmeta.policy.patterns import Pattern
 from tests.builders import policy

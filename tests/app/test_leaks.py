@@ -10,7 +10,7 @@ from airflow_bqmeta.app.checking import check
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.incidents.state import EventKind
+from airflow_bqmeta.incidents.events import EventKind
 from airflow_bqmeta.policy.patterns import Pattern
 from tests.app.jobs.scenes import DAY, HOUR, NOW, at, findings, load, query, store
 from tests.builders import policy

@@ -11,7 +11,7 @@ from threading import Barrier
 
 import pytest
 
-from airflow_bqmeta._sandbox.slack import pings, render
+from airflow_bqmeta._sandbox.slack import pings
 from airflow_bqmeta.app import checking
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.run import run_and_tell
@@ -34,18 +34,6 @@ def stale_table(cli, scene, slack, monkeypatch):
     scene.table("p.d.t", 100, T0 - DAY)
 
 
-@pytest.fixture
-def heard(slack):
-    """What Slack has shown since the last call."""
-
-    def new_messages():
-        texts = [render(message) for message in slack.messages]
-        slack.messages.clear()
-        return texts
-
-    return new_messages
-
-
 def kinds(scene):
     sql = "SELECT kind FROM `p.bqmeta.events` WHERE target != '*' ORDER BY event_at"
     return [row["kind"] for row in scene.query(sql)]
@@ -65,8 +53,8 @@ def test_an_incident_from_opening_to_recovery(cli, scene, slack, heard):
     assert "d.t recovered" in heard()[0]
     assert kinds(scene) == ["opened", "notified", "resolved", "notified"]
     assert len(slack.heartbeats) == 3
-    manual = (Path(__file__).parents[2] / "docs" / "alerts.md").read_text(encoding="utf-8")
-    sql = re.search(r"```sql(.*?)```", manual, re.DOTALL)[1].replace("acme-prod", "p")
+    manual = (Path(__file__).parents[2] / "docs" / "history.md").read_text(encoding="utf-8")
+    sql = re.findall(r"```sql(.*?)```", manual, re.DOTALL)[-1].replace("acme-prod", "p")
     assert scene.query(sql) == [{"target": "p.d.t", "check_name": "freshness", "incidents": 1}]
 
 

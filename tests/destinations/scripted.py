@@ -1,11 +1,11 @@
 """Runs with scripted findings: the real lifecycle, digest and HTTP, and `events` in memory."""
 
-from datetime import timedelta
-
 from airflow_bqmeta._sandbox.slack import render
 from airflow_bqmeta.destinations.slack import Slack
+from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.findings import Finding, RunResult, Status, keep_all
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.policy.patterns import Pattern
 from benchmarks.alert_faults import HOUR, START, MemoryLog, tell
 
 HOSTILE = "<!channel> @here <@U999> <https://example.test|click> *bold* _it_ ~x~ `c` :fire: &amp;"
@@ -43,5 +43,10 @@ class Team:
     def state(self):
         return self.log.read(self.now)
 
+    @property
+    def address(self):
+        return self.destinations[0].address(None)
+
     def mute(self, pattern, hours):
-        self.log.append([self.state.mute(pattern, timedelta(hours=hours), "why", "me")])
+        until = self.now + hours * HOUR
+        self.log.append([self.state.mute(Mute(Pattern(pattern), until, "why", "me"))])

@@ -6,12 +6,15 @@ import pytest
 
 from airflow_bqmeta.destinations.json_webhook import JsonWebhook
 from airflow_bqmeta.destinations.slack import Slack
+from airflow_bqmeta.incidents.events import Event, EventKind
 from airflow_bqmeta.incidents.incident import Incident
-from airflow_bqmeta.incidents.state import AlertState, Event, EventKind
+from airflow_bqmeta.incidents.mutes import Mute
+from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import Cause
 from airflow_bqmeta.model.names import TableRef
-from benchmarks.alert_faults import START, Killed, simulate
+from airflow_bqmeta.policy.patterns import Pattern
+from benchmarks.alert_faults import POLICY, START, Killed, simulate
 from tests.destinations.scripted import bot, finding
 
 STALLED = {"cause": Cause.STALLED}
@@ -23,9 +26,9 @@ def ok(name="d.t", **more):
 
 def test_thirty_failing_runs_and_a_recovery_are_three_messages(team):
     said = [team.run(finding()) for _ in range(30)] + [team.run(ok()), team.run(ok())]
-    assert [hour for hour, text in enumerate(said) if text] == [0, 24, 30]
+    assert [hour for hour, text in enumerate(said) if text] == [0, 8, 30]  # 8 is at 09:00
     assert "1 table failing" in said[0]
-    assert "1 still open" in said[24] and "for 24h" in said[24]
+    assert "daily summary: 1 still open" in said[8] and "for 8h" in said[8]
     assert "d.t recovered" in said[30] and "after 30h" in said[30]
 
 
@@ -135,7 +138,7 @@ def test_an_incident_keeps_its_findings_context(team):
 
 
 def test_another_projects_incident_is_left_to_its_own_runs_for_a_week(team):
-    theirs = Incident.of(finding("q.d.t"), team.now).delivered("slack", team.now)
+    theirs = Incident.of(finding("q.d.t"), team.now).delivered(team.address, team.now)
     team.log.append([team.state.record(EventKind.NOTIFIED, theirs)])
     assert team.run(hours=25) == ""
     assert "d.t is no longer checked" in team.run(hours=6 * 24)
@@ -163,7 +166,7 @@ def test_what_could_not_be_seen_stays_open(team, blindness):
 def test_a_flapping_table_posts_twice_a_day(team):
     said = [team.run(ok() if hour % 2 else finding()) for hour in range(48)]
     assert [hour for hour, text in enumerate(said) if text] == [0, 1, 2, 3, 28, 29]
-    assert "It flaps" in said[3] and "times in a day" in said[28]
+    assert "on and off" in said[3] and "times in a day" in said[28]
 
 
 def flap_twice(team, **how):
@@ -176,7 +179,7 @@ def test_a_held_relapse_is_posted_once_it_lasts(team):
     flap_twice(team)
     assert team.run(finding()) == ""
     assert team.delivery.has_told([finding()])
-    assert [bool(team.run(finding())) for _ in range(4)] == [False, False, True, False]
+    assert [bool(team.run(finding())) for _ in range(3)] == [False, False, True]
 
 
 def test_flapping_sight_does_not_hold_back_a_real_failure(team):
@@ -274,11 +277,13 @@ def test_what_passed_before_a_channel_was_set_is_not_posted(team, slack):
 
 
 def test_events_at_one_instant_keep_their_order():
-    ledger = AlertState(START)
-    first, second = ledger.mute("d.t", timedelta(1), "why", "me"), ledger.unmute("d.t", "me")
-    later = AlertState(START)
+    ledger = AlertState(START, POLICY)
+    mute = Mute(Pattern("d.t"), START + timedelta(1), "why", "me")
+    first = ledger.mute(mute)
+    [second] = ledger.unmute([replace(mute, subject=first.subject_id)], "me")
+    later = AlertState(START, POLICY)
     later.load([second])
-    assert first.at < second.at < later.mute("d.t", timedelta(1), "again", "me").at
+    assert first.at < second.at < later.mute(mute).at
 
 
 def test_format_1_is_read_and_nonsense_is_passed_over():
@@ -295,7 +300,7 @@ def test_format_1_is_read_and_nonsense_is_passed_over():
         "told": {"slack": "2026-06-01T00:00:00Z"},
         "a later version's key": 1,
     }
-    ledger = AlertState(START)
+    ledger = AlertState(START, POLICY)
     ledger.load(
         [
             Event(START, "notified", "a", "t", detail=stored),
@@ -310,7 +315,7 @@ def test_format_1_is_read_and_nonsense_is_passed_over():
 
 
 def test_an_ended_incident_expires_and_an_open_one_does_not():
-    ledger, incident = AlertState(START), Incident.of(finding(), START)
+    ledger, incident = AlertState(START, POLICY), Incident.of(finding(), START)
     assert ledger.record(EventKind.OPENED, incident).expires_at is None
     ended = replace(incident, resolved_at=START)
     assert ledger.record(EventKind.RESOLVED, ended).expires_at == START + timedelta(days=1)
@@ -325,21 +330,24 @@ def test_a_thousand_runs_with_faults_and_kills_lose_no_alert(slack):
 
 
 def test_the_simulation_notices_a_lost_alert(slack, monkeypatch):
-    post = Slack.post
+    send = Slack.send
 
-    def post_and_hope(*arguments):
+    def send_and_hope(*arguments):
         with suppress(ServiceError):
-            post(*arguments)
+            send(*arguments)
+        return ()
 
-    monkeypatch.setattr(Slack, "post", post_and_hope)
+    monkeypatch.setattr(Slack, "send", send_and_hope)
     score = simulate(slack, runs=300, seed=1)
     assert score["lost"] and score["misled"]
 
 
 def test_an_incident_is_read_after_a_loader_respelled_its_times_and_added_nulls():
-    stored = dict(AlertState(START).record(EventKind.OPENED, Incident.of(finding(), START)).detail)
+    stored = dict(
+        AlertState(START, POLICY).record(EventKind.OPENED, Incident.of(finding(), START)).detail
+    )
     at = f"{START:%Y-%m-%d %H:%M:%S}+00"
     stored |= {"opened_at": at, "owed": None, "told": {"slack": at, "webhook": None}}
-    ledger = AlertState(START)
+    ledger = AlertState(START, POLICY)
     ledger.load([Event(START, "notified", "a", "t", detail=stored)])
     assert [(i.opened_at, i.told) for i in ledger.incidents] == [(START, {"slack": START})]

@@ -19,7 +19,7 @@ def finding(check, status=Status.FAIL, at=OPENED, message="then", **more):
 
 def joined(told, *seen):
     incident = Incident.of(told, OPENED)
-    ledger = AlertState(LATER, {incident.key: incident})
+    ledger = AlertState(LATER, policy(), remembered={incident.key: incident})
     return with_incidents(seen, ledger, policy(timezone="Asia/Tokyo").calendar)
 
 

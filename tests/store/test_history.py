@@ -233,12 +233,12 @@ def test_an_export_keeps_fractions_of_a_second_and_each_shards_expiration(cli):
     lines = [
         f"2026-06-02T09:00:00.000123+00:00,2026-06-02,p,d,e_2026060{day},"
         f"2026-06-0{day}T01:00:00.250000+00:00,2026-06-0{day}T02:00:00.750000+00:00,"
-        f"{day},0,TABLE,2026-07-0{day}T01:00:00.250000+00:00"
+        f"{day},0,TABLE,2026-07-0{day}T01:00:00.250000+00:00,"
         for day in (1, 2)
     ]
     header = (
         "snapshot_at,insert_date,project_id,dataset_id,table_id,creation_time,"
-        "last_modified_time,row_count,size_bytes,table_type,expiration_time"
+        "last_modified_time,row_count,size_bytes,table_type,expiration_time,shard_count"
     )
     (cli.folder / "h.csv").write_text("\n".join([header, *lines]))
     cli("history", "import", "h.csv", now=NOW)

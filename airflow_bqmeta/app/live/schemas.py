@@ -17,7 +17,7 @@ from airflow_bqmeta.checks.registry import select_checks
 from airflow_bqmeta.checks.schema import shard_to_compare, states_of_changes
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Finding
-from airflow_bqmeta.model.history import TableHistory, history_start
+from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.schemas import (
     RESTATE_SECONDS,
@@ -108,7 +108,7 @@ class SchemaReader:
         session = self._session
         digests = {t.ref: record.digest for t, _ in changed if (record := _record_of(t))}
         try:
-            start = history_start(session.now, session.policy.calendar)
+            start = session.snapshots_table.window_start(session.now, session.policy.calendar)
             earlier |= recorded_columns(session.snapshots_table, digests, start, session.now)
         except BigQueryError as error:
             log.warning("Schema changes wait for the next daily read: %s", error)
@@ -120,6 +120,8 @@ class SchemaReader:
         assert target.history
         standing = old.standing(self._now) if (old := target.history.schema) else []
         changes = changes_between(before, columns, self._now, standing)
+        if old:
+            changes = [*old.past(self._now, changes), *changes]
         record = SchemaRecord(self._now, digest_of(columns), changes)
         target.history.schema, target.schema_was_read = record, True
         if self._rows is not None:

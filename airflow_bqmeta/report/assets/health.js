@@ -81,7 +81,7 @@ function coverage(site) {
 }
 
 const mutesCard = (site) =>
-  card("Mutes", grid(["Tables", "Reason", "By", "Until"], site.mutes.map((mute) => [h("code", mute.pattern), mute.reason, mute.by || "–", moment(mute.until, site.built)])));
+  card("Mutes", grid(["Tables", "Checks", "Reason", "By", "From", "Until"], site.mutes.map((mute) => [h("code", mute.pattern), mute.only?.join(", ") || "all", mute.reason, mute.by || "–", mute.from ? moment(mute.from, site.built) : "–", moment(mute.until, site.built)])));
 
 const COLUMNS = [
   ["Status", (table) => STATUS_ORDER.indexOf(table.status)],
@@ -155,5 +155,5 @@ function healthView(site) {
     const lead = incidents ? banner("unknown", "No snapshot could read a dataset") : banner("learning", "There is no snapshot yet", help);
     return [lead, notices, incidents];
   }
-  return [site.stale && staleBanner(site), notices, verdictBanner(site), coverage(site), incidents, site.mutes.length > 0 && mutesCard(site), site.tables.length > 0 && tableList(site)];
+  return [site.stale && staleBanner(site), notices, verdictBanner(site), coverage(site), incidents, site.mutes.length > 0 && mutesCard(site), recordCard(site), site.tables.length > 0 && tableList(site)];
 }

@@ -72,5 +72,6 @@ async function tableView(name, site) {
     loads && card(null, loads),
     h("div.pair", others.map((chart) => chart && card(null, chart))),
     h("div.pair.uneven", howJudged(table), recentLoads(table)),
+    recordCard(site, name),
   ];
 }

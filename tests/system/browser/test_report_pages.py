@@ -141,3 +141,19 @@ def test_a_failure_names_the_views_and_exposures_that_it_reaches(page, cli, scen
     expect(page.locator("main")).to_contain_text("Affects 1 view: bi.sales")
     link = page.get_by_role("link", name="Weekly revenue")
     expect(link).to_have_attribute("href", "https://example.com/dashboards/weekly-revenue")
+
+
+def test_the_record_is_on_the_health_page_and_the_tables(page, cli, scene, tmp_path):
+    cli.policy({"tables": "d.*", "freshness": {"max_age": "6h"}})
+    scene.table("p.d.t", 100, LAST - timedelta(days=1))
+    cli("run", now=LAST - timedelta(hours=12))
+    scene.table("p.d.t", 105, LAST)
+    cli("run", now=LAST)
+    cli("mute", "d.t", "--from", "2026-07-01", "--for", "2h", "--reason", "move", now=LAST)
+    cli("report", "--output", str(tmp_path / "report.html"), now=LAST)
+    page.goto((tmp_path / "report.html").as_uri())
+    record = page.locator(".card", has_text="Incidents in the last 7 days")
+    expect(record).to_contain_text("d.tfreshness12 hoursRecovered92.8%")
+    expect(page.locator(".card", has_text="Mutes")).to_contain_text("Wed 1 Jul 00:00")
+    record.get_by_role("link").click()
+    expect(record).to_contain_text("Uptime: 92.8%")

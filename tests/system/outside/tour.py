@@ -130,6 +130,7 @@ class Tour:
             if not recovery_of.startswith("bq "):
                 self.statements.append(Statement(recovery_of, [], self._schemas_in(recovery_of)))
         self.use("mute", "raw.*", "--for", "1h", "--reason", "known")
+        self.use("incidents")
         self.use("unmute", "raw.*")
         self.use("accept", "raw.orders")
         self.use("watchdog")
@@ -156,7 +157,7 @@ class Tour:
         self.scene.query(
             "CREATE TABLE p.mart.own AS SELECT * FROM p.bqmeta.daily WHERE dataset_id = 'mart'"
         )
-        self.use("history", "import", "p.mart.own")
+        self.use("history", "import", "p.mart.own", "--skip-overlap")
 
     def _other_routes(self):
         (self.folder / "tables.toml").write_text(TABLE_LIST)
@@ -164,6 +165,7 @@ class Tour:
         self.use("config", "expand", "tables.toml")
         self._cli.policy(source="api")  # and another time zone, which rewrites the view
         self.use("snapshot", now=NOW + HOUR)
+        self.use("snapshot", now=NOW + timedelta(days=120))  # after a pause
         self.sandbox.inject("incomplete")
         self.sandbox.inject(503, match="datasets.list")
         self.sandbox.deny("p", "mart")

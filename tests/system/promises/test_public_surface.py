@@ -20,10 +20,11 @@ COMMANDS = {
     "explain": f"--history {COMMON} {CSV}",
     "backtest": f"--history --only --all {COMMON} {CSV}",
     "history export": f"--partitions {COMMON}",
-    "history import": f"{COMMON} {CSV}",
-    "mute": f"--for --reason --by --list {COMMON}",
-    "unmute": f"--by {COMMON}",
-    "accept": f"--reason --by {COMMON}",
+    "history import": f"--skip-overlap {COMMON} {CSV}",
+    "incidents": f"--since --open --tables {COMMON}",
+    "mute": f"--for --from --until --only --policy --reason --by --list {COMMON}",
+    "unmute": f"--policy --by {COMMON}",
+    "accept": f"--policy --reason --by {COMMON}",
     "watchdog": f"--max-age {COMMON}",
     "report": f"-o --output --history {COMMON} {CSV}",
     "cost": f"--history {COMMON} {CSV}",
@@ -36,7 +37,7 @@ COMMANDS = {
 POLICY_KEYS = """
     projects name timezone holidays holidays.country holidays.extra history history_location
     job_project source timeout trocco lineage prices prices.active prices.long_term exclude rules
-    dbt working_tables
+    dbt working_tables summary_at maintenance
 """
 RULE_KEYS = """
     tables severity sensitivity owner channel presence inputs expiry schema schema.added
@@ -45,7 +46,7 @@ RULE_KEYS = """
     inputs.severity expiry.severity
     freshness freshness.by freshness.after freshness.days freshness.max_age freshness.shard
     freshness.require_change freshness.partition freshness.warn_after by_partition
-    view view.severity working_tables
+    view view.severity working_tables runbook notify
     load load.min_rows load.max_skipped_rows load.max_duration load.trocco_id
 """
 

@@ -1,0 +1,182 @@
+"""Teams, Google Chat, e-mail, PagerDuty and the other services that Apprise can reach."""
+
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from logging.handlers import BufferingHandler
+from typing import Any
+from urllib.parse import unquote
+
+from airflow_bqmeta.destinations import retries
+from airflow_bqmeta.destinations.digest import digest_message
+from airflow_bqmeta.destinations.headlines import headline
+from airflow_bqmeta.destinations.message import plain_text
+from airflow_bqmeta.destinations.protocol import Destination, DigestContext, Senders
+from airflow_bqmeta.incidents.addresses import PAGER, address_of, fingerprint
+from airflow_bqmeta.incidents.news import Digest
+from airflow_bqmeta.incidents.state import Post
+from airflow_bqmeta.model.errors import InputError, ServiceError
+
+LONGEST_PAGE = 900  # PagerDuty takes a summary of 1,024 characters
+_BETWEEN_URLS = re.compile(r"[\s,]+(?=[A-Za-z][A-Za-z0-9]*://)")
+_PASSWORD = re.compile(r"(?<=://)([^:/@]*):[^/]*@|pass(?:word)?=[^&]*")
+# For each paging service: the argument that names a page, and the actions that open and end it.
+_PAGERS = {
+    **dict.fromkeys(
+        ("pagerduty", "firehydrant", "ilert", "incidentio", "opsimates", "squadcast"),
+        ("dedup", "map", "resolve"),
+    ),
+    "pagertree": ("tid", "create", "resolve"),
+    "signl4": ("dedup", "map", "resolve"),
+    "goalerts": ("dedup", "map", "close"),
+    "splunk": ("entity_id", "critical", "recovery"),
+}
+_CANNOT_RESOLVE = ("opsgenie", "jira", "spike", "xmatters")
+
+
+def split_urls(text: str) -> list[str]:
+    return [url for url in _BETWEEN_URLS.split(text.strip()) if url]
+
+
+def secrets_in(url: str) -> list[str]:
+    """Any longer part of a URL may be its token. The longest come first."""
+    parts = re.split(r"[/:@?&=]", url.partition("://")[2])
+    found = {url, *(text for part in parts for text in (part, unquote(part)) if len(part) > 7)}
+    return sorted(found, key=len, reverse=True)
+
+
+def services(text: str, name: str) -> list[Destination]:
+    """`name` is where the URLs were set. Paging services come last."""
+    try:
+        import apprise  # noqa: F401
+    except ImportError:
+        raise InputError(
+            f"{name} needs Apprise. Install airflow-provider-bqmeta[apprise]."
+        ) from None
+    found: list[_Service] = []
+    for number, url in enumerate(split_urls(text), 1):
+        if (plugin := _plugin(url)) is None:
+            raise InputError(
+                f"{name}: Apprise cannot read URL number {number}. Write it as Apprise's manual "
+                "shows for that service, such as mailtos://user:password@example.com, and "
+                "percent-encode any @, / or # in a password."
+            )
+        schemes = plugin.secure_protocol or plugin.protocol
+        scheme = schemes if isinstance(schemes, str) else schemes[0]
+        if scheme in _CANNOT_RESOLVE:
+            raise InputError(
+                f"{name}: Apprise cannot end a page in {plugin.service_name}, so each would stay "
+                "open. Use the service's e-mail address, or the JSON webhook."
+            )
+        found.append((Pager if scheme in _PAGERS else Chat)(url, scheme, str(plugin.service_name)))
+    return [*sorted(found, key=lambda service: isinstance(service, Pager))]
+
+
+class _Service:
+    has_channels = False
+
+    def __init__(self, url: str, scheme: str, name: str) -> None:
+        self._url, self._scheme, self._name = url, scheme, name
+
+    def address(self, channel: str | None) -> str:
+        """Without a password, which may be renewed, and whose fingerprint could be guessed."""
+        kind = PAGER if self._scheme in _PAGERS else f"apprise-{self._scheme}"
+        return address_of(kind, _PASSWORD.sub(r"\1", self._url))
+
+    def split(self, digest: Digest) -> Iterable[Digest]:
+        return [digest]
+
+    def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
+        raise NotImplementedError
+
+    def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
+        return {self._name: partial(self._notify, "", text, "info")}
+
+    def _notify(self, title: str, body: str, kind: str, **arguments: str) -> None:
+        from apprise import Apprise
+
+        added = "&".join(f"{key}={value}" for key, value in arguments.items())
+        url = self._url + ("&" if "?" in self._url else "?") * bool(added) + added
+        for attempt in range(retries.ATTEMPTS):
+            time.sleep(attempt * retries.FIRST_BACKOFF_SECONDS)
+            with _apprise_log() as records:
+                if Apprise(url).notify(body, title, kind, body_format="text"):
+                    return
+        cause = " ".join(record.getMessage() for record in records[:2]) or "no reason was given"
+        for secret in secrets_in(self._url):
+            cause = cause.replace(secret, "***")
+        raise ServiceError(
+            f"{self._name} did not take the message: {cause[:300].rstrip('.')} "
+            f"(tried {retries.ATTEMPTS} times)"
+        )
+
+
+class Chat(_Service):
+    """It gets the messages that a Slack webhook would, as plain text."""
+
+    def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
+        text = plain_text(digest_message(digest, context, has_threads=False))
+        title, _, body = text.partition("\n")
+        kind = "failure" if digest.opened or digest.reminders else "info"
+        self._notify(title, body.strip(), kind, overflow="split")
+        return ()
+
+
+class Pager(_Service):
+    """It gets one page for each error, and a resolve when that incident ends."""
+
+    def split(self, digest: Digest) -> Iterator[Digest]:
+        empty = replace(digest, opened=[], ended=[])
+        yield from (replace(empty, opened=[update]) for update in digest.opened)
+        yield from (replace(empty, ended=[update]) for update in digest.ended)
+
+    def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
+        [(incident, finding, *_)] = digest.updates
+        check = incident.first_check or incident.check
+        key = fingerprint(context.policy.name, incident.table, check)
+        text = f"{incident.table} {finding.message}"[: LONGEST_PAGE - len(finding.runbook or "")]
+        text += f" Runbook: {finding.runbook}" if finding.runbook else ""
+        self._page(key, text if digest.opened else headline(digest), is_end=bool(digest.ended))
+        return ()
+
+    def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
+        def page_and_resolve() -> None:
+            self._page("test", text, is_end=False)
+            self._page("test", text, is_end=True)
+
+        return {self._name: page_and_resolve}
+
+    def _page(self, key: str, text: str, *, is_end: bool) -> None:
+        names_page, opens, ends = _PAGERS[self._scheme]
+        arguments = {names_page: f"bqmeta-{key}", "action": ends if is_end else opens}
+        self._notify("", text, "success" if is_end else "failure", **arguments)
+
+
+def _plugin(url: str) -> Any:
+    from apprise import Apprise
+
+    with _apprise_log():
+        return Apprise.instantiate(url)
+
+
+@contextmanager
+def _apprise_log() -> Iterator[list[logging.LogRecord]]:
+    """Apprise logs URLs, so its log goes only here. So does urllib3's, which has their paths."""
+    handler = BufferingHandler(1_000)
+    handler.setLevel(logging.WARNING)
+    loggers = {
+        logger: logger.propagate for logger in map(logging.getLogger, ("apprise", "urllib3"))
+    }
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.propagate = False
+    try:
+        yield handler.buffer
+    finally:
+        for logger, propagate in loggers.items():
+            logger.removeHandler(handler)
+            logger.propagate = propagate

@@ -1,0 +1,99 @@
+"""How an incident's ending reads, in a new message and in the one that told of it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from airflow_bqmeta.destinations.finding_text import short_name, table_link
+from airflow_bqmeta.destinations.message import literal
+from airflow_bqmeta.incidents.incident import FLAPS_TO_HOLD, HOLD, NOW, Ending
+from airflow_bqmeta.incidents.news import IncidentUpdate
+from airflow_bqmeta.incidents.state import Post
+from airflow_bqmeta.model.wording import duration, listed
+
+# After a count in a headline, and after a table's name.
+_WORDS = {
+    Ending.RECOVERED: ("recovered", "recovered"),
+    Ending.READABLE: ("can be checked again", "can be checked again"),
+    Ending.NEW_LEVEL: ("at a new level", "is at a new level"),
+    Ending.NOT_REPAIRED: ("not repaired", "is not repaired"),
+    Ending.RULE_CHANGED: ("passing a changed rule", "passes now, under a changed rule"),
+    Ending.RETIRED: ("no longer checked", "is no longer checked"),
+}
+_STILL_FAILING = "still failing another check"
+HEADLINE_ORDER = (*(words for words, _ in _WORDS.values()), _STILL_FAILING)
+_STATUS_MARK = "\n*Update:* "
+
+
+def is_good_news(update: IncidentUpdate) -> bool:
+    return _ending(update) in (Ending.RECOVERED, Ending.READABLE) and not update.still_failing
+
+
+def headline_words(update: IncidentUpdate) -> str:
+    is_partial = update.still_failing and _ending(update) is Ending.RECOVERED
+    return _STILL_FAILING if is_partial else _WORDS[_ending(update)][0]
+
+
+def age(update: IncidentUpdate, now: datetime) -> str:
+    """Empty for one that has just opened."""
+    incident = update.incident
+    minutes = round(((incident.resolved_at or now) - incident.opened_at) / timedelta(minutes=1))
+    return duration(timedelta(minutes=minutes)) if minutes > 0 else ""
+
+
+def ending_line(update: IncidentUpdate, name: str, address: str, now: datetime) -> str:
+    incident, lasted = update.incident, age(update, now)
+    aside = f"{incident.check}{f' · after {lasted}' if lasted else ''}"
+    line = f"{_icon(update)} {name} {_verb(update)} ({aside})"
+    if _ending(update) not in (Ending.RECOVERED, Ending.READABLE) and incident.ending_message:
+        line += f"\n↳ The check now says: {literal(incident.ending_message, 300)}"
+    if incident.is_news_to(address):
+        lead = "Its alert may not have reached you" if incident.notify == NOW else "Before that"
+        line += f"\n↳ {lead}: {literal(incident.message, 300)}"
+    line += "".join(f"\n{earlier}" for earlier in missed_lines(update, address))
+    if len(incident.flaps) + 1 >= FLAPS_TO_HOLD and is_good_news(update) and incident.notify == NOW:
+        line += (
+            "\n↳ It fails on and off. For a day, it is posted again only if it fails for "
+            f"{duration(HOLD)}."
+        )
+    return line
+
+
+def missed_lines(update: IncidentUpdate, address: str) -> list[str]:
+    missed = update.incident.missed_by(address)
+    return [f"↳ Earlier: {literal(text, 200)}" for text in missed if text != update.finding.message]
+
+
+def with_endings(post: Post, updates: Sequence[IncidentUpdate]) -> Post:
+    """The bot's message, with these incidents marked as ended and named under its title."""
+    names = (f"{literal(short_name(u.incident.ref), 80)} {_verb(u)}" for u in updates)
+    ended = (*post.ended, *names)
+    title, *rest = post.blocks
+    title = title.partition(_STATUS_MARK)[0]
+    if len(ended) >= post.incidents:
+        title = re.sub(r"^\S+ \*(.*)\*(?s:.*)", r"⚪ *Ended.* ~\1~", title)
+    for update in updates:
+        link, check = re.escape(table_link(update.incident.ref)), update.incident.first_check
+        line = re.compile(rf"^\S+(?= {link} .*\({check or update.incident.check} ·)", re.MULTILINE)
+        rest = [line.sub(_icon(update), block) for block in rest]
+    status = f"{_STATUS_MARK}{listed(ended)}. The thread has the details."
+    return replace(post, blocks=(title + status, *rest), ended=ended)
+
+
+def _ending(update: IncidentUpdate) -> Ending:
+    ending = update.incident.ending
+    return ending if ending and ending in _WORDS else Ending.RETIRED
+
+
+def _icon(update: IncidentUpdate) -> str:
+    return "✅" if is_good_news(update) else "⚪"
+
+
+def _verb(update: IncidentUpdate) -> str:
+    verb = _WORDS[_ending(update)][1]
+    if not update.still_failing:
+        return verb
+    if _ending(update) is Ending.RECOVERED:
+        verb = f"passes {update.incident.check} again"
+    return f"{verb}, but still fails {' and '.join(update.still_failing)}"

@@ -1,0 +1,43 @@
+"""An address: one real place that takes messages, such as a webhook or a channel.
+
+What was told is kept by address, so a trial run with a test webhook takes no news from the team.
+"""
+
+import hashlib
+from typing import Protocol
+
+PAGER = "pager"  # the kind of a paging service, which gets errors only
+
+
+class Addressee(Protocol):
+    def address(self, channel: str | None) -> str:
+        """Where news for a rule's channel goes. None asks for its own place."""
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:12]
+
+
+def address_of(kind: str, account: str, channel: str = "") -> str:
+    """`slack:3fa2b1c4d5e6:data`. It is stored, and `account` may be a secret."""
+    return ":".join(filter(None, (kind, fingerprint(account), channel.lstrip("#"))))
+
+
+def kind_of(address: str) -> str:
+    return address.partition(":")[0]
+
+
+def account_of(address: str) -> str:
+    """A bot's channels share it."""
+    return ":".join(address.split(":")[:2])
+
+
+def channel_of(address: str) -> str | None:
+    """A channel's id has only capitals and digits, and its name has no capital."""
+    channel = "".join(address.split(":", 2)[2:])
+    return (channel if channel == channel.upper() else f"#{channel}") or None
+
+
+def reaches(addressee: Addressee, address: str) -> bool:
+    """A bot can still post in a channel that the rules no longer name."""
+    return addressee.address(channel_of(address)) == address
