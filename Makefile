@@ -4,13 +4,14 @@ UV := .venv-uv/bin/uv
 BIN := .venv/bin
 BIN2 := .venv-airflow2/bin
 QUICK := not (scheduler or browser or outside or slow or live)
+FAULT_TESTS := tests/system/faults
 AIRFLOW_TESTS := tests/_airflow tests/system/scheduler tests/system/browser
 
 export NO_GCE_CHECK := true
 # Where this is set, every import of Airflow takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-all test-slow test-airflow2 test-live lint bench clean
+.PHONY: demo ui test test-all test-slow test-faults test-airflow2 test-live lint bench clean
 
 demo: .venv/ready
 	$(BIN)/bqmeta demo
@@ -22,11 +23,14 @@ test: .venv/ready
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "$(QUICK)"
 
 test-all: test .venv/ready-all .venv-airflow2/ready
-	$(MAKE) --no-print-directory --jobs 2 test-slow test-airflow2
+	$(MAKE) --no-print-directory --jobs 2 test-slow test-airflow2 test-faults
 
-# These two use one core each, so they run side by side.
+# These use one core each, so two run side by side. The shortest comes last.
 test-slow: .venv/ready-all
-	$(BIN)/pytest -q -m "(scheduler or browser or outside or slow) and not live"
+	$(BIN)/pytest -q -m "(scheduler or browser or outside or slow) and not live" --ignore $(FAULT_TESTS)
+
+test-faults: .venv/ready-all
+	$(BIN)/pytest -q -m slow $(FAULT_TESTS)
 
 test-airflow2: .venv-airflow2/ready
 	$(BIN2)/pytest -q $(AIRFLOW_TESTS)
