@@ -45,7 +45,7 @@ def mute(session: Session, wanted: Mute) -> Muting:
     events.append([*state.unmute(replaced, made.actor), state.mute(made)])
     open_now = state.incidents if made.spares else state.all_incidents
     at = made.begins or state.now
-    return Muting(made, [i for i in open_now if made.silences(i, at, policy.history)])
+    return Muting(made, [i for i in open_now if made.silences(i, at, policy)])
 
 
 def unmute(session: Session, text: str, actor: str) -> list[Mute]:

@@ -17,7 +17,7 @@ import click
 from airflow_bqmeta.app.policies import load_policy, with_history_found
 from airflow_bqmeta.app.session import Progress, Session, no_progress
 from airflow_bqmeta.bigquery.connection import default_connection, emulator_host
-from airflow_bqmeta.checks.registry import select_checks
+from airflow_bqmeta.checks.registry import all_checks, select_checks
 from airflow_bqmeta.cli import EXIT_FAILED, EXIT_UNKNOWN
 from airflow_bqmeta.files.csv_history import CsvOptions
 from airflow_bqmeta.model.errors import InputError
@@ -106,9 +106,14 @@ def csv_options(command: Command) -> Command:
     return with_options
 
 
-def _checks(ctx: click.Context, param: click.Parameter, only: tuple[str, ...]) -> list[str]:
+def check_names(only: Iterable[str]) -> list[str]:
+    """Those that `--only` gives, once or several times, with commas between them."""
     names = [name.strip() for value in only for name in value.split(",")]
-    return [check.name for check in select_checks(names or None)]
+    return [check.name for check in select_checks(names)]
+
+
+def _checks(ctx: click.Context, param: click.Parameter, only: tuple[str, ...]) -> list[str]:
+    return check_names(only) or list(all_checks())
 
 
 only_option = click.option(

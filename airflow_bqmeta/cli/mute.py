@@ -8,7 +8,6 @@ import click
 from airflow_bqmeta.app import actions
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.registry import select_checks
 from airflow_bqmeta.cli.actions import (
     by_option,
     describe_mute,
@@ -16,7 +15,7 @@ from airflow_bqmeta.cli.actions import (
     print_mutes,
     reason_option,
 )
-from airflow_bqmeta.cli.common import Options, common_options, duration_of
+from airflow_bqmeta.cli.common import Options, check_names, common_options, duration_of
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.wording import count
@@ -65,8 +64,7 @@ def mute(
             "A mute needs a pattern, one end (--for or --until) and a reason, as in: "
             "bqmeta mute 'raw.orders' --for 2d --reason 'backfill'"
         )
-    names = [name.strip() for value in only for name in value.split(",")]
-    checks = tuple(check.name for check in select_checks(names))
+    checks = tuple(check_names(only))
     with options.session(writes=True) as session:
         start = _time_of("--from", begins, session)
         end = _time_of("--until", until, session) or (

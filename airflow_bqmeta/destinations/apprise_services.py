@@ -27,11 +27,10 @@ _PASSWORD = re.compile(r"(?<=://)([^:/@]*):[^/]*@|pass(?:word)?=[^&]*")
 # For each paging service: the argument that names a page, and the actions that open and end it.
 _PAGERS = {
     **dict.fromkeys(
-        ("pagerduty", "firehydrant", "ilert", "incidentio", "opsimates", "squadcast"),
+        ("pagerduty", "firehydrant", "ilert", "incidentio", "opsimates", "signl4", "squadcast"),
         ("dedup", "map", "resolve"),
     ),
     "pagertree": ("tid", "create", "resolve"),
-    "signl4": ("dedup", "map", "resolve"),
     "goalerts": ("dedup", "map", "close"),
     "splunk": ("entity_id", "critical", "recovery"),
 }
@@ -136,8 +135,7 @@ class Pager(_Service):
 
     def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
         [(incident, finding, *_)] = digest.updates
-        check = incident.first_check or incident.check
-        key = fingerprint(context.policy.name, incident.table, check)
+        key = fingerprint(context.policy.name, incident.table, incident.began_under)
         text = f"{incident.table} {finding.message}"[: LONGEST_PAGE - len(finding.runbook or "")]
         text += f" Runbook: {finding.runbook}" if finding.runbook else ""
         self._page(key, text if digest.opened else headline(digest), is_end=bool(digest.ended))

@@ -68,17 +68,17 @@ def missed_lines(update: IncidentUpdate, address: str) -> list[str]:
 def with_endings(post: Post, updates: Sequence[IncidentUpdate]) -> Post:
     """The bot's message, with these incidents marked as ended and named under its title."""
     names = (f"{literal(short_name(u.incident.ref), 80)} {_verb(u)}" for u in updates)
-    ended = (*post.ended, *names)
+    post = replace(post, ended=(*post.ended, *names))
     title, *rest = post.blocks
     title = title.partition(_STATUS_MARK)[0]
-    if len(ended) >= post.incidents:
+    if post.is_done:
         title = re.sub(r"^\S+ \*(.*)\*(?s:.*)", r"⚪ *Ended.* ~\1~", title)
     for update in updates:
-        link, check = re.escape(table_link(update.incident.ref)), update.incident.first_check
-        line = re.compile(rf"^\S+(?= {link} .*\({check or update.incident.check} ·)", re.MULTILINE)
+        link, check = re.escape(table_link(update.incident.ref)), update.incident.began_under
+        line = re.compile(rf"^\S+(?= {link} .*\({check} ·)", re.MULTILINE)
         rest = [line.sub(_icon(update), block) for block in rest]
-    status = f"{_STATUS_MARK}{listed(ended)}. The thread has the details."
-    return replace(post, blocks=(title + status, *rest), ended=ended)
+    status = f"{_STATUS_MARK}{listed(post.ended)}. The thread has the details."
+    return replace(post, blocks=(title + status, *rest))
 
 
 def _ending(update: IncidentUpdate) -> Ending:

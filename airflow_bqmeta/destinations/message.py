@@ -46,13 +46,12 @@ class Message:
     @classmethod
     def from_post(cls, post: Post) -> Message:
         """Once all its incidents have ended, its commands are left out."""
-        is_done = len(post.ended) >= post.incidents
         blocks = (
             _block("context" if place in post.small else "section", text)
             for place, text in enumerate(post.blocks)
-            if not (is_done and place in post.small)
+            if not (post.is_done and place in post.small)
         )
-        return cls(f"Ended. {post.text}" if is_done else post.text, tuple(blocks))
+        return cls(f"Ended. {post.text}" if post.is_done else post.text, tuple(blocks))
 
 
 def plain_text(message: Message) -> str:

@@ -110,6 +110,11 @@ class Incident:
         return str(self.ref)
 
     @property
+    def began_under(self) -> str:
+        """The check that first reported it. Its page and its first message are under that name."""
+        return self.first_check or self.check
+
+    @property
     def is_open(self) -> bool:
         return self.resolved_at is None
 

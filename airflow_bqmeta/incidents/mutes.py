@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.findings import FRESHNESS, Cause
-from airflow_bqmeta.model.names import OWN_TABLES, TableRef
+from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import is_family, period_of, shard_name
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.policy import Policy
@@ -39,9 +39,9 @@ class Mute:
     spares: tuple[str, ...] = ()  # the sources of other policies that share its policy's name
     subject: str = ""
 
-    def silences(self, failure: Silenceable, now: datetime, history: TableRef) -> bool:
+    def silences(self, failure: Silenceable, now: datetime, policy: Policy) -> bool:
         ref = failure.ref
-        is_own = ref.table in OWN_TABLES and ref[:2] == history[:2]
+        is_own = policy.is_own(ref)
         if is_own and self.pattern.literal_dataset is None:
             return False  # muting every table must not let the monitor itself die unheard
         in_project = is_own or not self.projects or ref.project in self.projects

@@ -49,7 +49,7 @@ def open_incidents(
         elif stall:
             handed_on = replace(stall.only_for(set()), resolved_at=state.now)
             yield state.record(EventKind.RESOLVED, replace(handed_on, ending=Ending.SUPERSEDED))
-            stall = replace(stall, check=key[1], first_check=stall.first_check or stall.check)
+            stall = replace(stall, check=key[1], first_check=stall.began_under)
         incident = _judged(before or stall or _new(state, finding), finding, state, destinations)
         if not before or incident.owed != before.owed:
             yield state.record(EventKind.OPENED, incident)

@@ -110,7 +110,7 @@ def record_of(state: AlertState, endings: Iterable[Event], since: datetime) -> R
         ),
     )
     latest = {
-        (i.ref, i.first_check or i.check, i.opened_at): i.not_after(state.now)
+        (i.ref, i.began_under, i.opened_at): i.not_after(state.now)
         for i in versions
         if not state.policy.is_foreign(i.ref) and (i.resolved_at or since) >= since
     }

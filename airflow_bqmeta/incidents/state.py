@@ -45,6 +45,10 @@ class Post:
     small: tuple[int, ...] = ()  # the places of those in small type
     ended: tuple[str, ...] = ()
 
+    @property
+    def is_done(self) -> bool:
+        return len(self.ended) >= self.incidents
+
 
 @dataclass(frozen=True)
 class _MuteDetail:
@@ -92,7 +96,7 @@ class AlertState:
 
     def mute_for(self, failure: Silenceable) -> Mute | None:
         """Of those that silence it, the one that ends last."""
-        found = (m for m in self.mutes if m.silences(failure, self.now, self.policy.history))
+        found = (m for m in self.mutes if m.silences(failure, self.now, self.policy))
         return max(found, key=lambda mute: mute.until, default=None)
 
     def unmuted(self, findings: Iterable[Finding]) -> list[Finding]:
@@ -212,13 +216,12 @@ class AlertState:
 
     def posted(self, post: Post) -> Event:
         self.posts[post.id] = post
-        is_done = len(post.ended) >= post.incidents
         return self._event(
             EventKind.POSTED,
             subject_of("post", post.id),
             "*",
-            expires_at=self.now if is_done else self.now + POST_KEPT,
-            detail=to_detail(replace(post, blocks=()) if is_done else post),
+            expires_at=self.now if post.is_done else self.now + POST_KEPT,
+            detail=to_detail(replace(post, blocks=()) if post.is_done else post),
         )
 
     def mute(self, mute: Mute) -> Event:

@@ -1,6 +1,5 @@
 // The record: the incidents of the last week, as `bqmeta incidents` lists them.
 
-const later = (iso, seconds) => new Date(Date.parse(iso) + seconds * 1000).toISOString();
 const uptimeOf = (table) => `${Math.floor(table.uptime * 1000) / 10}%`;
 
 function recordRow(incident, site, withName) {
@@ -11,7 +10,7 @@ function recordRow(incident, site, withName) {
     h("td", moment(incident.opened_at, site.built)),
     withName && h("td", tableName(incident.table, site)),
     h("td", incident.check, incident.severity === "warn" && " (warning)"),
-    h("td", between(incident.opened_at, later(incident.opened_at, incident.duration_seconds))),
+    h("td", between(incident.opened_at, incident.resolved_at || site.record.summary.until)),
     h("td", state, incident.muted && " (muted)"),
     withName && h("td.number", uptimeOf(table)),
     h("td.wide.faint", incident.message),
