@@ -19,7 +19,7 @@ def monitoring_dag(
     *,
     projects: Names | None = None,
     schedule: Any = "@hourly",
-    slack_conn_id: str = "slack",
+    slack_conn_id: str | None = "slack",
     slack_channel: str | None = None,
     dag_id: str = "bqmeta_monitor",
     within: timedelta | str = timedelta(minutes=45),
@@ -33,7 +33,8 @@ def monitoring_dag(
     :param config: A policy: a dict, or a file's path, which may be relative to the DAG's file.
     :param projects: The projects to watch. By default those of `config`, or the Connection's.
     :param schedule: As for any DAG.
-    :param slack_conn_id: The Connection for the digest, for failures and for SLA misses.
+    :param slack_conn_id: The Connection for the digest, for failures and for SLA misses. With
+        None, the digest goes only to the operator's other destinations, and those two nowhere.
     :param slack_channel: Where a bot token posts.
     :param dag_id: The DAG's id.
     :param within: How long a run may take before it has missed its SLA.
@@ -46,7 +47,7 @@ def monitoring_dag(
         "retries": 2,
         "retry_delay": timedelta(minutes=2),
         "execution_timeout": timedelta(hours=1),  # a hung run would hold back all the later ones
-        "on_failure_callback": SlackFailureNotifier(**slack),
+        **({"on_failure_callback": SlackFailureNotifier(**slack)} if slack_conn_id else {}),
         **own.pop("default_args", {}),
     }
     arguments = {
@@ -56,8 +57,10 @@ def monitoring_dag(
         "catchup": False,
         "max_active_runs": 1,
         "tags": ["bqmeta"],
-        **sla_alert(within, default_args=default_args, **slack),
+        "default_args": default_args,
     }
+    if slack_conn_id:
+        arguments |= sla_alert(within, default_args=default_args, **slack)
     dag = DAG(dag_id, **arguments | own)
     dag.fileloc = inspect.stack(0)[1].filename  # a relative `config` lies beside the caller
     operator_args = {"task_id": "monitor", **slack, **operator_args}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,11 @@ __all__ = ["SlackFailureNotifier", "SlackSlaMissNotifier", "sla_alert"]
 _FINISHED = ("success", "skipped", "removed", "failed", "upstream_failed")
 _MOST_TASKS_READ = 20
 _MOST_LATE_AT_ONCE = 3  # more are a DAG that catches up, and share one message
+_KILLED_KEY, _MOST_KILLED_KEPT = "bqmeta_killed", 100
+_KILLED = (
+    "The task was killed, or failed from outside, and raised no error of its own. "
+    "Its worker may have run out of memory, or been restarted."
+)
 _RAISE_JOB_ERRORS = (
     "google.api_core.",
     "airflow.providers.google.cloud.operators.bigquery",
@@ -59,7 +64,9 @@ class _SlackNotifier(BaseNotifier):
         await sync_to_async(self.notify, thread_sensitive=False)(context)
 
     def _post(self, message: Message) -> None:
-        connections.slack(self.slack_conn_id, self.slack_channel).post(message)
+        from airflow_bqmeta.destinations.courier import deliver
+
+        deliver(connections.slack(self.slack_conn_id, self.slack_channel), message)
 
 
 class SlackFailureNotifier(_SlackNotifier):
@@ -87,14 +94,28 @@ class SlackFailureNotifier(_SlackNotifier):
         if failure.told:
             self.log.info("Slack already has these findings, from the digest.")
             return None
+        if compat.AIRFLOW_3 and error is None and self._is_repeat(ti):
+            return None
         return failure_message(
             dag_id=ti.dag_id,
-            task_id=str(compat.TaskState(ti.task_id, _map_index(ti), None)),
+            task_id=str(compat.TaskState(ti.task_id, compat.map_index(ti), None)),
             run_id=ti.run_id,
             log_url=ti.log_url,
             findings=failure.findings,
-            error=error and _task_error(error, context.get("task")),
+            error=_task_error(error, context.get("task")),
         )
+
+    def _is_repeat(self, ti: Any) -> bool:
+        """Airflow 3.3 calls back twice for a task that has lost its worker."""
+        try:
+            known = sdk.Variable.get(_KILLED_KEY, "").split()
+            if str(ti.id) in known:
+                return True
+            kept = " ".join([*known[-_MOST_KILLED_KEPT:], str(ti.id)])
+            sdk.Variable.set(_KILLED_KEY, kept, description="The killed tasks that Slack knows of")
+        except Exception as error:  # two messages are better than none
+            self.log.warning("The Variable %s could not be used: %r", _KILLED_KEY, error)
+        return False
 
     def _of_dag(self, context: Any) -> Message:
         from airflow_bqmeta.destinations.task_messages import failure_message
@@ -104,7 +125,7 @@ class SlackFailureNotifier(_SlackNotifier):
         findings: list[Finding] = []
         total = 0
         try:
-            states = compat.task_states(dag.dag_id, run_id, dag.task_ids)
+            states = compat.task_states(context)
             failed = [task for task in states if task.state == "failed"]
             findings, total = _stored_findings(context, failed[:_MOST_TASKS_READ])
         except Exception as error:  # a bare message is better than none
@@ -129,47 +150,24 @@ class SlackSlaMissNotifier(_SlackNotifier):
 
     def notify(self, context: Any) -> None:
         """A fault is left to Airflow, which logs it and, on 2.11, tries again."""
-        misses = list(self._misses(context))
-        if not misses:
-            self.log.info("No SLA message: the run is old, has failed, or finished in time.")
-        elif len(misses) > _MOST_LATE_AT_ONCE:
-            self._post(self._message(misses[0], earlier=len(misses) - 1))
-        else:
-            for miss in reversed(misses):
-                self._post(self._message(miss))
+        (airflow3 if compat.AIRFLOW_3 else airflow2).tell_misses(context, self._tell)
 
-    def _misses(self, context: Any) -> Iterator[Miss]:
-        return airflow3.misses(context) if compat.AIRFLOW_3 else airflow2.misses(context)
-
-    def _message(self, miss: Miss, earlier: int = 0) -> Message:
+    def _tell(self, misses: Sequence[Miss]) -> None:
+        """`misses` come oldest first."""
         from airflow_bqmeta.destinations.task_messages import sla_miss_message
 
-        run = miss.run
-        try:
-            states = compat.task_states(run.dag_id, run.run_id)
-        except Exception as error:  # a bare message is better than none
-            self.log.warning("The run's tasks could not be read: %s", _describe(error))
-            states = []
-        return sla_miss_message(
-            dag_id=run.dag_id,
-            run_id=run.run_id,
-            deadline=miss.deadline,
-            unfinished=[str(task) for task in states if task.state not in _FINISHED],
-            url=compat.run_url(run.dag_id, run.run_id),
-            is_of_next=miss.is_of_next,
-            earlier=earlier,
-        )
-
-
-class _NextRunNotifier(SlackSlaMissNotifier):
-    """Tells of a late run that Airflow 3 has not created, since the one before it still runs."""
-
-    def __init__(self, *, within_seconds: float, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._within = timedelta(seconds=within_seconds)
-
-    def _misses(self, context: Any) -> Iterator[Miss]:
-        return airflow3.misses_of_next(context, self._within)
+        alone = misses[-1:] if len(misses) > _MOST_LATE_AT_ONCE else misses
+        for run, deadline, tasks, is_of_next in alone:
+            message = sla_miss_message(
+                dag_id=run.dag_id,
+                run_id=run.run_id,
+                deadline=deadline,
+                unfinished=[str(task) for task in tasks if task.state not in _FINISHED],
+                url=compat.run_url(run.dag_id, run.run_id),
+                is_of_next=is_of_next,
+                earlier=len(misses) - len(alone),
+            )
+            self._post(message)
 
 
 def sla_alert(
@@ -194,12 +192,10 @@ def sla_alert(
         raise InputError(f"sla_alert: within: {error}") from None
     slack: dict[str, Any] = {"slack_conn_id": slack_conn_id, "slack_channel": slack_channel}
     notifier = SlackSlaMissNotifier(**slack)  # this checks the arguments, also on Airflow 3
-    if compat.AIRFLOW_3:
-        arguments = airflow3.dag_arguments(span, SlackSlaMissNotifier, _NextRunNotifier, slack)
-    else:
-        arguments = airflow2.dag_arguments(span, notifier)
-    arguments["default_args"] = {**arguments.get("default_args", {}), **(default_args or {})}
-    return arguments
+    defaults = dict(default_args or {})
+    if not compat.AIRFLOW_3:
+        return airflow2.dag_arguments(span, notifier, defaults)
+    return airflow3.dag_arguments(span, SlackSlaMissNotifier, slack) | {"default_args": defaults}
 
 
 def _stored_findings(context: Any, tasks: list[compat.TaskState]) -> tuple[list[Finding], int]:
@@ -211,21 +207,21 @@ def _stored_findings(context: Any, tasks: list[compat.TaskState]) -> tuple[list[
     for task in tasks:
         kind = dag.has_task(task.task_id) and dag.get_task(task.task_id).operator_class
         if isinstance(kind, type) and issubclass(kind, MetadataTask):
-            place = {"dag_id": dag.dag_id, "run_id": context["run_id"], "task_id": task.task_id}
-            if stored := compat.read_xcom(FINDINGS_KEY, map_index=task.map_index, **place):
+            index = task.map_index if task.map_index >= 0 else None
+            if stored := context["ti"].xcom_pull(task.task_id, key=FINDINGS_KEY, map_indexes=index):
                 own, count = from_xcom(stored)
                 findings, total = findings + own, total + count
     return sorted(findings, key=lambda finding: finding.rank), total
-
-
-def _map_index(ti: Any) -> int:
-    return -1 if ti.map_index is None else int(ti.map_index)
 
 
 def _task_error(error: object, task: object) -> str:
     """Google's client and its BigQuery operators raise a job's error as it came."""
     from airflow_bqmeta.model.row_values import mask_values
 
+    if not isinstance(error, BaseException) and "SystemExit" not in str(error):
+        return _KILLED  # the scheduler then has no error to give, or only its own notes
+    if type(error).__name__ == "AirflowTaskTerminated":
+        return _KILLED
     kinds = (*type(error).__mro__, *type(task).__mro__)
     if not any(kind.__module__.startswith(_RAISE_JOB_ERRORS) for kind in kinds):
         return str(sdk.redact(_describe(error)))

@@ -19,7 +19,8 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow_bqmeta._airflow.task import MetadataTask, Names
+from airflow_bqmeta._airflow.recording import RecordingTask
+from airflow_bqmeta._airflow.task import Gate, Names
 from airflow_bqmeta.model.errors import InputError, ServiceError
 
 if TYPE_CHECKING:
@@ -37,14 +38,7 @@ __all__ = [
 ]
 
 
-class _RecordingOperator(MetadataTask):
-    """Takes snapshots, and leaves what it found for the health page."""
-
-    template_fields = (*MetadataTask.template_fields, "health_page")
-    health_page: dict[str, str] | None = None  # set as the task runs
-
-
-class BigQueryMetadataSnapshotOperator(_RecordingOperator):
+class BigQueryMetadataSnapshotOperator(RecordingTask):
     """Add every table's metadata to the history, stamped with the wall clock."""
 
     ui_color = "#d2e3fc"
@@ -54,21 +48,18 @@ class BigQueryMetadataSnapshotOperator(_RecordingOperator):
         self._check_arguments()
 
     def execute(self, context: Context) -> None:
-        from airflow_bqmeta._airflow.publishing import point_to_page
         from airflow_bqmeta._airflow.results import raise_for
         from airflow_bqmeta.app.checking import record_snapshot
         from airflow_bqmeta.app.page_writing import PageWriter
 
-        with self._session() as session:
+        with self._recording(context) as session:
             result = record_snapshot(session)
         self._publish(context, session.policy, result)
-        page = PageWriter(session)
-        page.write_history()
-        point_to_page(self, context["ti"], page.ref, session.policy)
+        PageWriter(session).write_history()
         raise_for(result.problems)
 
 
-class BigQueryMonitorOperator(_RecordingOperator):
+class BigQueryMonitorOperator(RecordingTask):
     """All that `bqmeta run` does: record, run every check, and tell the team what changed.
 
     :param slack_conn_id: A Slack Incoming Webhook or Slack API Connection.
@@ -79,7 +70,7 @@ class BigQueryMonitorOperator(_RecordingOperator):
     :param trocco_conn_id: A Connection whose password is a TROCCO API key.
     """
 
-    template_fields = (*_RecordingOperator.template_fields, "slack_conn_id", "slack_channel")
+    template_fields = (*RecordingTask.template_fields, "slack_conn_id", "slack_channel")
     ui_color = "#aecbfa"
 
     def __init__(
@@ -104,12 +95,13 @@ class BigQueryMonitorOperator(_RecordingOperator):
 
     def execute(self, context: Context) -> None:
         from airflow_bqmeta._airflow import connections
-        from airflow_bqmeta._airflow.publishing import point_to_page
         from airflow_bqmeta._airflow.results import raise_for
+        from airflow_bqmeta._airflow.telemetry import send_counts
         from airflow_bqmeta.app.page_writing import PageWriter
         from airflow_bqmeta.app.run import run_and_tell
+        from airflow_bqmeta.report.muted import counts_of
 
-        with self._session(self.trocco_conn_id) as session:
+        with self._recording(context, self.trocco_conn_id) as session:
             destinations = connections.destinations(
                 self.slack_conn_id, self.slack_channel, self.webhook_conn_id, self.apprise_conn_id
             )
@@ -120,17 +112,18 @@ class BigQueryMonitorOperator(_RecordingOperator):
             )
             self._publish(context, session.policy, alerted.result, alerted.state.mute_for)
             page.write_run(alerted.result)
-            point_to_page(self, context["ti"], page.ref, session.policy)
+            counts = counts_of(alerted.result, alerted.state.mute_for)
+            send_counts(context["ti"], counts, alerted.result.watched)
             if alerted.delivery_error:  # comes first, since only a retry can mend it
                 raise ServiceError(alerted.delivery_error)
         raise_for(alerted.blocking, told=alerted.told)
 
 
-class _CheckOperator(MetadataTask):
+class _CheckOperator(Gate):
     """A gate: it judges as `bqmeta check --tables` does, and writes nothing."""
 
     template_fields = (
-        *MetadataTask.template_fields,
+        *Gate.template_fields,
         "tables",
         "since",
         "severity",

@@ -42,7 +42,7 @@ class BigQueryFreshnessSensor(MetadataSensor):
         "require_change",
         "min_rows",
     )
-    _trigger = _SensorTrigger
+    _trigger_class = _SensorTrigger
     ui_color = "#e6f4ea"
 
     def __init__(
@@ -75,7 +75,7 @@ class BigQueryGrowthSensor(MetadataSensor):
     """
 
     template_fields: Sequence[str] = (*MetadataSensor.template_fields, "min_rows")
-    _trigger = _SensorTrigger
+    _trigger_class = _SensorTrigger
     ui_color = "#fef7e0"
 
     def __init__(self, *, min_rows: int | str = 1, **kwargs: Any) -> None:

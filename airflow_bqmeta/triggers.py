@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 __all__ = ["BigQueryTableUpdatedTrigger"]
 
 T = TypeVar("T")
+# While a table fills, each look sees a change. So a long wait shows its progress less often.
+_QUIET_SHARE, _LONGEST_QUIET_SECONDS = 0.25, 900
 _Marks = dict[str, list[float]]  # by table: when it was written, its rows and its bytes
 
 
@@ -36,6 +39,7 @@ class BigQueryTableUpdatedTrigger(compat.event_trigger_base()):  # type: ignore[
     :param poke_interval: The time between looks, in seconds or as a timedelta.
     :param gcp_conn_id: The Google Cloud Connection.
     :param impersonation_chain: The service account to act as, or the chain that leads to it.
+    :param queue: The queue of the triggerers that may run it. Needs Airflow 3.4 or later.
     """
 
     def __init__(
@@ -46,10 +50,13 @@ class BigQueryTableUpdatedTrigger(compat.event_trigger_base()):  # type: ignore[
         poke_interval: float | timedelta = 60,
         gcp_conn_id: str = "google_cloud_default",
         impersonation_chain: str | Sequence[str] | None = None,
+        queue: str | None = None,
     ) -> None:
         from airflow_bqmeta.policy.arguments import Arguments, is_template
 
-        super().__init__()
+        if queue and compat.VERSION < (3, 4):
+            raise InputError("queue: a trigger under an AssetWatcher has one from Airflow 3.4 on.")
+        super().__init__(**({"queue": queue} if queue else {}))
         if not compat.KEEPS_ASSET_STATE:
             raise InputError(
                 "BigQueryTableUpdatedTrigger needs Airflow 3.3 or later. Before that, schedule "
@@ -130,7 +137,7 @@ class BigQueryTableUpdatedTrigger(compat.event_trigger_base()):  # type: ignore[
 
 
 class _SensorTrigger(BaseTrigger):
-    """Looks as its sensor does, and wakes it when there is nothing left to wait for."""
+    """Looks as its sensor does. It wakes the sensor to end the wait, or to show its progress."""
 
     def __init__(self, waiting: str, poke_interval: float, silent_fail: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -143,19 +150,28 @@ class _SensorTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         waiting = Waiting.from_text(self.waiting)
+        shown, began = waiting.progress, time.time()
+        quiet = min(_QUIET_SHARE * (began - waiting.started), _LONGEST_QUIET_SECONDS)
         # It sleeps first: the sensor has just looked, and takes the last look too.
         while (left := waiting.seconds_left()) > 0:
             await asyncio.sleep(min(self.poke_interval, left))
             if waiting.seconds_left() > 0 and await self._is_settled(waiting):
                 break
+            if waiting.progress != shown and time.time() - began >= quiet:
+                break  # only a worker can write what the task's tab shows
         yield TriggerEvent({"waiting": waiting.to_text()})
 
     async def _is_settled(self, waiting: Waiting) -> bool:
+        from airflow_bqmeta._airflow.results import in_a_line
+
+        before = waiting.progress
         try:
             look = await _off_the_loop(waiting.look)
         except BqmetaError as error:
             self.log.error("Could not look: %s", error)
             return not self.silent_fail
+        if look.awaited and waiting.progress != before:
+            self.log.info("Waiting for %s", in_a_line(look.awaited))
         return not (self.silent_fail if look.faults else look.awaited)
 
 

@@ -83,8 +83,11 @@ def main(tables: int) -> None:
     with tempfile.TemporaryDirectory() as folder, BigQuerySandbox() as sandbox:
         home = AirflowHome(Path(folder), sandbox.url, "unused", project=PROJECT)
         (home.dags / "watch.py").write_text(DAG)
-        with Services(home, web=True) as airflow:
-            airflow.wait_for_run("watch")  # so that Airflow knows of the task's page
+        with Services(home) as airflow:
+            # So that Airflow knows of the task's page.
+            airflow.wait_until(
+                lambda: any(r["end_date"] for r in airflow.api.runs("watch")), "a run"
+            )
             time.sleep(3)
             for name in set(airflow.processes) - {"api-server", "webserver"}:
                 airflow.stop(name)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from importlib import import_module
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -12,7 +11,7 @@ import airflow
 VERSION = tuple(int(part) for part in airflow.__version__.split(".")[:2])
 AIRFLOW_3 = VERSION >= (3, 0)
 HAS_TASK_TABS = AIRFLOW_3
-KEEPS_ASSET_STATE = HAS_OWN_DEADLINES = VERSION >= (3, 3)
+KEEPS_ASSET_STATE = VERSION >= (3, 3)
 # Airflow 2 refuses to map a task that has an SLA, which `sla_alert` gives to all of them.
 MAPPED_DEFAULTS: dict[str, Any] = {} if AIRFLOW_3 else {"sla": None}
 
@@ -32,23 +31,33 @@ def event_trigger_base() -> Any:
     return getattr(base, "BaseEventTrigger", base.BaseTrigger)
 
 
+def exceptions() -> Any:
+    """The module with those that common-compat leaves out."""
+    if VERSION >= (3, 2):
+        import airflow.sdk.exceptions
+
+        return airflow.sdk.exceptions
+    import airflow.exceptions
+
+    return airflow.exceptions
+
+
 def mask_secret(secret: str) -> None:
     """Only recent versions of common-compat have this, and Composer pins an older one."""
-    module = "airflow.sdk.log" if AIRFLOW_3 else "airflow.utils.log.secrets_masker"
-    import_module(module).mask_secret(secret)
+    if AIRFLOW_3:
+        from airflow.sdk.log import mask_secret as mask
+    else:
+        from airflow.utils.log.secrets_masker import mask_secret as mask  # type: ignore[no-redef]
+    mask(secret)
 
 
-def table_inlets(tables: Iterable[Iterable[str]]) -> list[Any]:
-    """Empty on Airflow 3, where an inlet replaces the user's own asset and stops its watchers."""
-    from airflow.providers.common.compat.sdk import Asset
-
-    inlets = []
-    for names in () if AIRFLOW_3 else tables:
-        asset = Asset("table")  # given its URI, it would load Google's libraries in each parse
-        uri = "bigquery://" + "/".join(quote(name, safe="") for name in names)
-        object.__setattr__(asset, "uri", uri)
-        inlets.append(asset)
-    return inlets
+def stats() -> Any:
+    """Airflow's metrics. With none set up, its methods do nothing."""
+    if VERSION >= (3, 2):
+        from airflow.sdk.observability.stats import Stats
+    else:
+        from airflow.stats import Stats
+    return Stats
 
 
 def run_url(dag_id: str, run_id: str) -> str:
@@ -69,62 +78,33 @@ def base_url() -> str:
     return (url or "http://localhost:8080").rstrip("/")
 
 
-def task_states(dag_id: str, run_id: str, task_ids: Iterable[str] = ()) -> list[TaskState]:
-    """`task_ids` are the DAG's, if known.
+def map_index(ti: Any) -> int:
+    return -1 if ti.map_index is None else int(ti.map_index)
 
-    Airflow 3 appends a map index to the task's id, and they help to split the two.
-    """
-    if not AIRFLOW_3:
-        ti = database_model("TaskInstance")
-        query = database_session().query(ti.task_id, ti.map_index, ti.state)
-        rows = query.filter(ti.dag_id == dag_id, ti.run_id == run_id).all()
-        return sorted(TaskState(*row) for row in rows)
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-    states = RuntimeTaskInstance.get_task_states(dag_id=dag_id, run_ids=[run_id]).get(run_id, {})
-    known, found = set(task_ids), []
+def task_states(context: Mapping[str, Any]) -> list[TaskState]:
+    """The tasks of the run that a DAG's callback was called for."""
+    dag, run_id = context["dag"], context["run_id"]
+    if AIRFLOW_3:
+        states = context["ti"].get_task_states(dag_id=dag.dag_id, run_ids=[run_id])
+        return split_states(states.get(run_id, {}), dag.task_ids)
+    tis = context["dag_run"].get_task_instances()
+    return sorted(TaskState(ti.task_id, ti.map_index, ti.state) for ti in tis)
+
+
+def split_states(states: Mapping[str, str | None], task_ids: Container[str]) -> list[TaskState]:
+    """Airflow 3 appends a map index to a task's id. The DAG's `task_ids` tell the two apart."""
+    found = []
     for name, state in states.items():
         stem, _, index = name.rpartition("_")
-        is_mapped = name not in known and stem in known and index.isdigit()
+        is_mapped = name not in task_ids and stem in task_ids and index.isdigit()
         found.append(
             TaskState(stem, int(index), state) if is_mapped else TaskState(name, -1, state)
         )
     return sorted(found)
 
 
-def read_xcom(key: str, **place: Any) -> Any:
-    """`place` is a task instance's `dag_id`, `run_id`, `task_id` and `map_index`."""
-    from airflow.providers.common.compat.sdk import XCom
-
-    return XCom.get_one(key=key, **place, **({} if AIRFLOW_3 else {"session": database_session()}))
-
-
-def store_rendered_fields(task: Any, ti: Any) -> None:
-    """Store the rendered fields again, after the task has changed one of them."""
-    if AIRFLOW_3:
-        task.overwrite_rtif_after_execution = True
-        return
-    rendered = import_module("airflow.models.renderedtifields").RenderedTaskInstanceFields
-    rendered(ti, render_templates=False).write()
-
-
-def is_reschedule(error: BaseException) -> bool:
-    return type(error).__name__ == "AirflowRescheduleException"  # its module moved in 3.2
-
-
 def defers_by_default() -> bool:
     from airflow.configuration import conf
 
     return bool(conf.getboolean("operators", "default_deferrable", fallback=False))
-
-
-def database_model(name: str) -> Any:
-    import airflow.models
-
-    return getattr(airflow.models, name)
-
-
-def database_session() -> Any:
-    """The thread's session, which a callback's caller is still using: it must stay open."""
-    settings: Any = airflow.settings
-    return settings.Session()

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from airflow.providers.common.compat import sdk
 
 from airflow_bqmeta._airflow.compat import mask_secret
+from airflow_bqmeta._airflow.undocumented import connection_of_team
 from airflow_bqmeta.model.errors import InputError, ServiceError
 
 if TYPE_CHECKING:
@@ -25,16 +26,32 @@ __all__: list[str] = []
 class GoogleConnection:
     """The Google provider's hook, which takes seconds to import, made when it is first needed."""
 
-    def __init__(self, conn_id: str, impersonation_chain: str | Sequence[str] | None) -> None:
-        self.conn_id, self.impersonation_chain = conn_id, impersonation_chain
+    def __init__(
+        self,
+        conn_id: str,
+        impersonation_chain: str | Sequence[str] | None,
+        team: str | None = None,
+    ) -> None:
+        """`team` is for the web server. A task's process knows its own."""
+        self.conn_id, self.impersonation_chain, self._team = conn_id, impersonation_chain, team
 
     @cached_property
     def _hook(self) -> Any:
         from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
         from google.auth.exceptions import GoogleAuthError
 
-        _connection("gcp_conn_id", self.conn_id)
-        hook = BigQueryHook(gcp_conn_id=self.conn_id, impersonation_chain=self.impersonation_chain)
+        found = _connection("gcp_conn_id", self.conn_id, self._team)
+
+        class Hook(BigQueryHook):
+            @classmethod
+            def get_connection(cls, conn_id: str) -> Any:
+                return found
+
+        hook = Hook(
+            gcp_conn_id=self.conn_id,
+            impersonation_chain=self.impersonation_chain,
+            use_legacy_sql=False,
+        )
         try:
             hook.get_credentials()
         except GoogleAuthError as error:
@@ -117,15 +134,17 @@ def password(argument: str, conn_id: str) -> str:
 
 def _hook_options(connection: Any, conn_type: str) -> dict[str, Any]:
     """A hook's `timeout` overrules the Connection's, and ours is only a default."""
-    from airflow.providers.slack.utils import ConnectionExtraConfig
-
     from airflow_bqmeta.destinations.slack import client_options
 
+    def extra(key: str) -> Any:
+        given = connection.extra_dejson
+        return given.get(f"extra__{conn_type}__{key}") or given.get(key)
+
     options = client_options()
-    extra = ConnectionExtraConfig(conn_type, connection.conn_id, connection.extra_dejson)
     with suppress(TypeError, ValueError):
-        options["timeout"] = extra.getint("timeout", options["timeout"])
-        if options["timeout"] > 0 and isinstance(extra.get("proxy", ""), str):
+        if extra("timeout") not in (None, ""):
+            options["timeout"] = int(extra("timeout"))
+        if options["timeout"] > 0 and isinstance(extra("proxy"), str | None):
             return options
     raise InputError(
         f"slack_conn_id: the Connection {connection.conn_id!r} has a `timeout` or `proxy` that "
@@ -144,13 +163,14 @@ def _url(argument: str, conn_id: str) -> str:
     )
 
 
-def _connection(argument: str, conn_id: str) -> Any:
-    try:
-        return sdk.BaseHook.get_connection(conn_id)
-    except sdk.AirflowNotFoundException:
-        raise InputError(
-            f"{argument}: there is no Connection {conn_id!r}. Add it under Admin > Connections."
-        ) from None
+def _connection(argument: str, conn_id: str, team: str | None = None) -> Any:
+    with suppress(sdk.AirflowNotFoundException):
+        found = connection_of_team(conn_id, team) if team else sdk.BaseHook.get_connection(conn_id)
+        if found:
+            return found
+    raise InputError(
+        f"{argument}: there is no Connection {conn_id!r}. Add it under Admin > Connections."
+    )
 
 
 def _password(argument: str, connection: Any) -> str:

@@ -1,14 +1,11 @@
-"""What a task publishes: its log, its XComs, and where its part of the health page is stored."""
+"""What a task publishes: its log and its XComs."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_bqmeta._airflow import compat
-from airflow_bqmeta._airflow.results import EVIDENCE_KEY, FINDINGS_KEY, PAGE_KEY
+from airflow_bqmeta._airflow.results import EVIDENCE_KEY, FINDINGS_KEY
 from airflow_bqmeta.model.findings import RunResult
-from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.report.muted import MuteFor, counts_of, json_with_mark, with_mark
 from airflow_bqmeta.report.text import findings_text, summary_line
 
@@ -29,16 +26,14 @@ def push_result(ti: Any, result: RunResult, mute_for: MuteFor, **more: Mapping[s
     ti.xcom_push(key=FINDINGS_KEY, value=to_xcom(result, mute_for))
     if result.evidence is not None:
         counts = {"problem_counts": counts_of(result, mute_for)._asdict()}
-        ti.xcom_push(key=EVIDENCE_KEY, value=result.evidence | counts | more)
+        ti.xcom_push(key=EVIDENCE_KEY, value=_plain(result.evidence | counts | more))
 
 
 def to_xcom(result: RunResult, mute_for: MuteFor) -> dict[str, Any]:
     """The CLI's JSON, with as many of the worst findings as fit. The summary counts them all."""
     kept, size = [], 1_000
     for finding in result.problems:
-        # NaN is not valid JSON, and PostgreSQL refuses it.
-        text = json.dumps(json_with_mark(finding, mute_for))
-        item = json.loads(text, parse_constant=lambda name: None)
+        item = _plain(json_with_mark(finding, mute_for))
         size += len(json.dumps(item)) + 2
         if size > MAX_XCOM_BYTES:
             break
@@ -46,8 +41,6 @@ def to_xcom(result: RunResult, mute_for: MuteFor) -> dict[str, Any]:
     return {"findings": kept, "summary": result.summary()}
 
 
-def point_to_page(task: Any, ti: Any, ref: TableRef, policy: Policy) -> None:
-    """A user of the UI may edit an XCom, but not a rendered field. So the XCom is only a flag."""
-    task.health_page = {"table": str(ref), "job_project": policy.job_project}
-    compat.store_rendered_fields(task, ti)
-    ti.xcom_push(key=PAGE_KEY, value=True)
+def _plain(value: Any) -> Any:
+    """PostgreSQL refuses NaN, and the REST API gives a tuple in Airflow's own encoding."""
+    return json.loads(json.dumps(value), parse_constant=lambda name: None)

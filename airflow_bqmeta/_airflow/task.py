@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import BaseOperator
 
-from airflow_bqmeta._airflow.compat import MAPPED_DEFAULTS, table_inlets
+from airflow_bqmeta._airflow.compat import MAPPED_DEFAULTS
 from airflow_bqmeta._airflow.connections import GoogleConnection
 from airflow_bqmeta._airflow.links import CONSOLE_KEY, PAGE_LINKS, ConsoleLink
 from airflow_bqmeta.model.errors import InputError
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
     from airflow_bqmeta.app.session import Session
-    from airflow_bqmeta.model.findings import RunResult
+    from airflow_bqmeta.model.findings import Finding, RunResult
     from airflow_bqmeta.policy.arguments import Arguments
     from airflow_bqmeta.policy.policy import Policy
     from airflow_bqmeta.report.muted import MuteFor
@@ -75,7 +74,6 @@ class MetadataTask(BaseOperator):
         self.exclude = exclude
         self.gcp_conn_id = gcp_conn_id
         self.impersonation_chain = impersonation_chain
-        self._infers_inlets = kwargs.get("inlets") is None
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -85,24 +83,26 @@ class MetadataTask(BaseOperator):
         from airflow_bqmeta.policy.arguments import Arguments
 
         keys = {key: getattr(self, key) for key in POLICY_KEYS}
-        return Arguments(self.config, keys, is_mapped=self._is_being_unmapped())
+        return Arguments(self.config, keys, is_mapped=self._comes_from_mapping())
 
     def _check_arguments(self) -> None:
-        arguments = self._arguments()
         try:
-            arguments.validate()
+            self._arguments().validate()
         except InputError as error:
             raise InputError(f"{self._place}: {error}") from None
-        # A mapped task is only built when it runs, too late for Airflow to register an asset.
-        if self._infers_inlets and not self._is_being_unmapped():
-            self.inlets = table_inlets(dict.fromkeys(arguments.named_tables()))
 
-    def _is_being_unmapped(self) -> bool:
-        return bool(getattr(self, "_BaseOperator__from_mapped", False))
+    def _comes_from_mapping(self) -> bool:
+        """The DAG then holds the mapped operator, of which this task is one instance."""
+        held = dag.task_dict.get(self.task_id, self) if (dag := self.get_dag()) else self
+        return not isinstance(held, BaseOperator)
 
     @property
     def _place(self) -> str:
         return f"Task {self.task_id!r}"
+
+    @property
+    def _source(self) -> str:
+        return f"{self.dag_id}.{self.task_id}"
 
     @cached_property
     def _google(self) -> GoogleConnection:
@@ -125,9 +125,7 @@ class MetadataTask(BaseOperator):
     def _dag_zone(self) -> str | None:
         """A gate's zone, where neither its arguments nor its policy name one."""
         name: str = dag.timezone.name if (dag := self.get_dag()) else "UTC"
-        if hours := re.fullmatch(r"([+-]\d\d):00", name):  # a fixed offset, which has no name
-            name = f"Etc/GMT{-int(hours[1]):+}"
-        return None if name == "UTC" else name
+        return None if name in ("UTC", "+00:00") else name
 
     def _load_policy(self, path: Path) -> Policy:
         """A relative path is looked for beside the DAG's file, then in the working directory."""
@@ -137,15 +135,17 @@ class MetadataTask(BaseOperator):
         return load_policy(path if path.is_file() and not beside.exists() else beside)
 
     @contextmanager
-    def _session(self, trocco_conn_id: str | None = None) -> Iterator[Session]:
+    def _session(
+        self, trocco_conn_id: str | None = None, policy: Policy | None = None
+    ) -> Iterator[Session]:
         from airflow_bqmeta._airflow.connections import password
         from airflow_bqmeta._airflow.results import as_task_errors
         from airflow_bqmeta.app.session import Session
 
         with as_task_errors(self._place):
             token = password("trocco_conn_id", trocco_conn_id) if trocco_conn_id else None
-            source = f"{self.dag_id}.{self.task_id}"
-            yield Session(self._policy(), self._google.connect, trocco_token=token, source=source)
+            policy = policy or self._policy()
+            yield Session(policy, self._google.connect, trocco_token=token, source=self._source)
 
     def _publish(
         self, context: Context, policy: Policy, result: RunResult, mute_for: MuteFor | None = None
@@ -166,3 +166,24 @@ class MetadataTask(BaseOperator):
         ]
         places = [*(f.ref for f in result.problems[:1]), *asked, TableRef(policy.projects[0])]
         context["ti"].xcom_push(key=CONSOLE_KEY, value=places[0].console_url)
+
+
+class Gate(MetadataTask):
+    """A task that guards others. The OpenLineage provider, where it is set up, calls these."""
+
+    _findings: Sequence[Finding] = ()
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        from airflow_bqmeta._airflow.telemetry import lineage_of
+
+        return lineage_of(self._arguments().named_tables(), self._findings)
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """It is also asked when the task has failed."""
+        return self.get_openlineage_facets_on_start()
+
+    def _publish(
+        self, context: Context, policy: Policy, result: RunResult, mute_for: MuteFor | None = None
+    ) -> None:
+        self._findings = result.findings
+        super()._publish(context, policy, result, mute_for)

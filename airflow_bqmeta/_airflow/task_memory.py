@@ -1,74 +1,59 @@
-"""What a sensor must remember across its pokes, retries and Clear, which all erase its XComs."""
+"""What a sensor remembers across pokes, retries and Clear. Only a Variable outlasts all three."""
 
 import hashlib
 import json
-from collections.abc import Mapping
-from typing import Any, Protocol
+import logging
+from typing import Any
 
-from airflow_bqmeta._airflow.compat import AIRFLOW_3
+from airflow.providers.common.compat.sdk import Variable
 
-KEY = "bqmeta_wait"
-TASK_STATE = "task_state_store"  # its key in a context
+from airflow_bqmeta._airflow.compat import TaskState, map_index
+
 Memo = dict[str, Any]
 
-
-class TaskMemory(Protocol):
-    def get(self, key: str) -> Memo | None: ...
-
-    def set(self, key: str, value: Memo) -> None: ...
+log = logging.getLogger(__name__)
 
 
-def memory_of(context: Mapping[str, Any]) -> TaskMemory | None:
-    """None outside a DAG run. Airflow keeps a task's state itself from 3.3 on."""
-    if not context.get("dag_run"):
-        return None
-    if TASK_STATE in context:
-        store: TaskMemory = context[TASK_STATE]
-        return store
-    return VariableMemory(context["ti"]) if AIRFLOW_3 else _EventLogMemory(context["ti"])
+class TaskMemory:
+    """A wait has a Variable of its own while it lasts, since other runs may wait beside it.
 
-
-class _EventLogMemory:
-    """Airflow 2's event log outlasts the task, and `airflow db clean` tidies it with the run."""
+    Its end moves the memo to the task's one lasting Variable, in case the task is then cleared.
+    """
 
     def __init__(self, ti: Any) -> None:
-        self._place = {n: getattr(ti, n) for n in ("dag_id", "run_id", "task_id", "map_index")}
+        self._task = f"{ti.dag_id}.{TaskState(ti.task_id, map_index(ti), None)}"
+        self._run = [ti.run_id, getattr(ti, "region_index", None)]  # a loop's iteration, on 3.4
+        self._own_key = _key("bqmeta_wait", self._task, self._run)
+        self._last_key = _key("bqmeta_waited", self._task)
+        self._stored: Memo | None = _read(self._own_key)
 
-    def get(self, key: str) -> Memo | None:
-        from airflow.models.log import Log
-        from airflow.utils.session import create_session
+    def recall(self) -> Memo:
+        memo = self._stored or _read(self._last_key)
+        return memo if memo and memo.get("run") == self._run else {}
 
-        with create_session() as session:
-            rows = session.query(Log.extra).filter_by(event=key, **self._place)
-            latest = rows.order_by(Log.id.desc()).first()
-        return json.loads(latest[0]) if latest and latest[0] else None
+    def keep(self, memo: Memo) -> None:
+        if (memo := memo | {"run": self._run}) != self._stored:
+            _write(self._own_key, memo, f"Kept while {self._task} waits in {self._run[0]}")
+            self._stored = memo
 
-    def set(self, key: str, value: Memo) -> None:
-        from airflow.models.log import Log
-        from airflow.utils.session import create_session
+    def close(self, memo: Memo) -> None:
+        try:
+            _write(self._last_key, memo | {"run": self._run}, f"The last wait of {self._task}")
+        except Exception as error:  # another run may be writing it, and the result matters more
+            log.warning("If this task is cleared, it begins a new wait: %r", error)
+        if self._stored:
+            Variable.delete(self._own_key)
+            self._stored = None
 
-        with create_session() as session:
-            session.add(Log(key, extra=json.dumps(value), **self._place))
+
+def _key(prefix: str, *place: object) -> str:
+    return f"{prefix}_{hashlib.sha256(json.dumps(place).encode()).hexdigest()[:16]}"
 
 
-class VariableMemory:
-    """Airflow 3.1 and 3.2 give a task nothing else that lasts. It must be deleted after use."""
+def _read(key: str) -> Memo | None:
+    memo: Memo | None = json.loads(Variable.get(key, "null"))
+    return memo
 
-    def __init__(self, ti: Any) -> None:
-        from airflow.providers.common.compat.sdk import Variable
 
-        self._variables = Variable
-        self._task = f"{ti.dag_id} {ti.run_id} {ti.task_id} {ti.map_index}"
-        self._suffix = hashlib.sha256(self._task.encode()).hexdigest()[:16]
-
-    def get(self, key: str) -> Memo | None:
-        memo: Memo | None = json.loads(self._variables.get(f"{key}_{self._suffix}", "null"))
-        return memo
-
-    def set(self, key: str, value: Memo) -> None:
-        description = f"Kept while {self._task} waits"
-        self._variables.set(f"{key}_{self._suffix}", json.dumps(value), description=description)
-
-    def delete(self, key: str) -> None:
-        if self.get(key):
-            self._variables.delete(f"{key}_{self._suffix}")
+def _write(key: str, memo: Memo, description: str) -> None:
+    Variable.set(key, json.dumps(memo), description=description)

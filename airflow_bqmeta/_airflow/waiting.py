@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from airflow_bqmeta._airflow.connections import GoogleConnection
+from airflow_bqmeta.incidents.addresses import fingerprint
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.policy.document import deserialise, serialise
 from airflow_bqmeta.policy.period_asked import PeriodAsked
 
 if TYPE_CHECKING:
     from airflow_bqmeta.app.wait import Look
+    from airflow_bqmeta.model.findings import Finding
     from airflow_bqmeta.policy.policy import Policy
 
 
@@ -36,6 +38,7 @@ class Waiting:
     limits: list[str] = field(default_factory=list)
     least_rows: int | None = None  # the rows that each table must hold; `min_rows` counts new rows
     partition: str | None = None
+    progress: str = ""  # a fingerprint of what the latest look still awaited
 
     def to_text(self) -> str:
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "policy"}
@@ -78,6 +81,7 @@ class Waiting:
         self.baselines.update(seen.counts)
         if not seen.faults:
             self.deadline = seen.deadline.timestamp() if seen.deadline else None
+            self.progress = fingerprint([_progress(finding) for finding in seen.awaited])
         return seen
 
     @property
@@ -88,3 +92,9 @@ class Waiting:
         """From the start of `look`, so that a write just in time is seen; or else from now."""
         now = look.result.at.timestamp() if look else time.time()
         return self.gives_up - now
+
+
+def _progress(finding: Finding) -> list[object]:
+    """What a write changes in a finding. Its message holds an age, which time alone changes."""
+    observed = finding.observed or {}
+    return [finding.table, finding.check, observed.get("last_modified"), observed.get("rows")]

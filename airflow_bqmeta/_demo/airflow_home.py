@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from airflow_bqmeta._demo.processes import Process, free_port
 
@@ -29,8 +29,6 @@ _PATIENT_SECONDS = "600"  # a long timeout, so that Airflow does not give up on 
 class Login(NamedTuple):
     name: str
     password: str
-    dags: Sequence[str] | None  # those that the user may read; None for an administrator
-    may_edit: bool = False  # those DAGs
 
 
 class AirflowHome:
@@ -52,18 +50,14 @@ class AirflowHome:
         (self.folder / "airflow.cfg").touch()  # or the services would race to write one
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.admin = Login("admin", secrets.token_urlsafe(9), None)
-        self.logins = [self.admin]
-        self.connections: dict[str, dict[str, Any]] = {
-            "google_cloud_default": {
-                "conn_type": "google_cloud_platform",
-                "extra": json.dumps({"is_anonymous": True, "project": project}),
-            },
-            "slack": {"conn_type": "slackwebhook", "password": slack_webhook_url},
-        }
-        self.variables: dict[str, str] = {}
-        self._database = self.folder / "airflow.db"
+        self.admin = Login("admin", secrets.token_hex(8))
+        self.database = self.folder / "airflow.db"
         self._prepared = False
+        google = {"is_anonymous": True, "project": project}
+        connections = {
+            "GOOGLE_CLOUD_DEFAULT": {"conn_type": "google_cloud_platform", "extra": google},
+            "SLACK": {"conn_type": "slackwebhook", "password": slack_webhook_url},
+        }
         self.env = {
             **{k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)},
             "AIRFLOW_HOME": str(self.folder),
@@ -76,6 +70,7 @@ class AirflowHome:
             "NO_PROXY": "*",
             "SCARF_ANALYTICS": "false",
             **{f"AIRFLOW__{key.upper()}": value for key, value in self._settings().items()},
+            **{f"AIRFLOW_CONN_{name}": json.dumps(keys) for name, keys in connections.items()},
             **(env or {}),
         }
 
@@ -83,33 +78,20 @@ class AirflowHome:
         for file in files:
             shutil.copyfile(file, self.dags / file.name)
 
-    def add_user(self, name: str, *, dags: Sequence[str] = (), may_edit: bool = False) -> Login:
-        """A user who may read only these DAGs. Add them before the web UI starts."""
-        self.logins.append(Login(name, secrets.token_urlsafe(9), list(dags), may_edit))
-        return self.logins[-1]
-
     def prepare(self) -> None:
-        """Make the database, with `connections` and `variables`. Later calls do nothing."""
-        if not self._prepared:
-            with closing(sqlite3.connect(self._database)) as database:
-                database.execute("PRAGMA journal_mode = WAL")  # readers then block no writer
-            self._bootstrap("database", connections=self.connections, variables=self.variables)
-            self._prepared = True
-
-    def prepare_logins(self) -> None:
-        if not AIRFLOW_3:
-            self._bootstrap("users", logins=self.logins)
+        """Make the database and the login. Later calls do nothing."""
+        if self._prepared:
             return
-        passwords = {login.name: login.password for login in self.logins}
-        readable = {login.name: login.dags for login in self.logins if login.dags is not None}
-        (self.folder / "passwords.json").write_text(json.dumps(passwords))
-        self.env["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS"] = ",".join(
-            f"{name}:{'admin' if dags is None else 'user' if may_edit else 'viewer'}"
-            for name, _, dags, may_edit in self.logins
-        )
-        if readable:
-            self.env["AIRFLOW__CORE__AUTH_MANAGER"] = f"{__package__}.dag_rights.DagRights"
-            self.env["AIRFLOW__BQMETA_DEMO__READABLE_DAGS"] = json.dumps(readable)
+        self._prepared = True
+        with closing(sqlite3.connect(self.database)) as database:
+            database.execute("PRAGMA journal_mode = WAL")  # readers then block no writer
+        self.cli("db", "migrate")
+        name, password = self.admin
+        if AIRFLOW_3:
+            (self.folder / "passwords.json").write_text(json.dumps({name: password}))
+        else:
+            person = "-f", "Demo", "-l", "Admin", "-e", f"{name}@example.com"
+            self.cli("users", "create", "-r", "Admin", "-u", name, "-p", password, *person)
 
     def cli(self, *arguments: str, check: bool = True) -> str:
         """Run an `airflow` command to its end, and give its output."""
@@ -119,31 +101,9 @@ class AirflowHome:
     def start(self, name: str, command: Sequence[str]) -> Process:
         return Process(name, command, self.env, self.folder)
 
-    def query(self, sql: str, *parameters: object) -> list[dict[str, Any]]:
-        """Ask Airflow's own database, which takes a thousandth of the time of its CLI."""
-        with closing(sqlite3.connect(self._database, timeout=60)) as database, database:
-            database.row_factory = sqlite3.Row
-            return [dict(row) for row in database.execute(sql, parameters)]
-
-    def runs(self, dag_id: str) -> list[dict[str, Any]]:
-        """The rows of `dag_run`, oldest first."""
-        return self.query("SELECT * FROM dag_run WHERE dag_id = ? ORDER BY id", dag_id)
-
-    def tasks(self, dag_id: str) -> dict[str, dict[str, Any]]:
-        """The latest run's rows of `task_instance`, by task id."""
-        latest = [run["run_id"] for run in self.runs(dag_id)][-1:] or [""]
-        sql = "SELECT * FROM task_instance WHERE dag_id = ? AND run_id = ?"
-        return {row["task_id"]: row for row in self.query(sql, dag_id, *latest)}
-
     def task_logs(self, dag_id: str) -> str:
         files = sorted((self.folder / "logs" / f"dag_id={dag_id}").rglob("*.log"))
         return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files)
-
-    def _bootstrap(self, step: str, **arguments: Any) -> None:
-        file = self.folder / f"{step}.json"
-        file.write_text(json.dumps(arguments))
-        command = [sys.executable, "-m", f"{__package__}.bootstrap", step, str(file)]
-        self.start(f"set-up of the {step}", command).finish()
 
     def _settings(self) -> dict[str, str]:
         parser, web = ("dag_processor", "api") if AIRFLOW_3 else ("scheduler", "webserver")
@@ -153,7 +113,7 @@ class AirflowHome:
             "core__hostname_callable": "socket.gethostname",  # the default asks DNS
             "core__fernet_key": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
             "core__dagbag_import_timeout": _PATIENT_SECONDS,
-            "database__sql_alchemy_conn": f"sqlite:///{self._database}?timeout=60",
+            "database__sql_alchemy_conn": f"sqlite:///{self.database}?timeout=60",
             "logging__colored_console_log": "false",
             "scheduler__scheduler_health_check_threshold": _PATIENT_SECONDS,
             "triggerer__triggerer_health_check_threshold": _PATIENT_SECONDS,
@@ -164,6 +124,9 @@ class AirflowHome:
         }
         if not AIRFLOW_3:
             return shared | {
+                "api__auth_backends": ",".join(
+                    f"airflow.api.auth.backend.{name}" for name in ("basic_auth", "session")
+                ),
                 "core__dag_file_processor_timeout": _PATIENT_SECONDS,
                 "database__load_default_connections": "false",
                 "scheduler__dag_dir_list_interval": "10",
@@ -176,6 +139,7 @@ class AirflowHome:
             "core__execution_api_server_url": f"{self.url}/execution/",
             "core__parallelism": "2",
             "core__simple_auth_manager_passwords_file": str(self.folder / "passwords.json"),
+            "core__simple_auth_manager_users": f"{self.admin.name}:admin",
             "dag_processor__dag_bundle_storage_path": str(self.folder / "bundles"),
             "dag_processor__dag_file_processor_timeout": _PATIENT_SECONDS,
             "dag_processor__refresh_interval": "10",

@@ -1,6 +1,5 @@
 """The demo from start to end: the stand-ins, the shop, and the example DAGs on real Airflow."""
 
-import json
 import shlex
 import sys
 import tempfile
@@ -47,9 +46,9 @@ class Show:
         """The shop goes on loading. Its orders get late rows once, for the watcher to see."""
         self.stage.catch_up()
         if AIRFLOW_VERSION >= (3, 3) and not self._has_late_rows:
-            home = self.airflow.home
-            has_run = any(run["end_date"] for run in home.runs(MONITOR))
-            if has_run and home.query("SELECT 1 FROM asset_state_store"):  # the watcher's mark
+            api = self.airflow.api
+            has_run = any(run["end_date"] for run in api.runs(MONITOR))
+            if has_run and api.has_asset_state():  # the watcher's mark
                 self.stage.add_late_rows(f"{PROJECT}.raw_app.orders", 25)
                 self._has_late_rows = True
 
@@ -89,29 +88,28 @@ class Show:
         return file
 
     def _wait_for(self, dag_id: str) -> None:
-        home = self.airflow.home
+        api, home = self.airflow.api, self.airflow.home
 
         def has_ended() -> bool:
-            tasks = home.tasks(dag_id).values()
-            if any(task["state"] == "up_for_retry" for task in tasks):
+            first = api.runs(dag_id)[:1]
+            if any(task["state"] == "up_for_retry" for run in first for task in api.tasks(run)):
                 raise DemoError(f"A task of {dag_id} broke:\n{home.task_logs(dag_id)[-5000:]}")
-            return any(run["state"] in ("success", "failed") for run in home.runs(dag_id))
+            return any(run["state"] in ("success", "failed") for run in first)
 
         self.airflow.wait_until(has_ended, f"{dag_id} to run")
 
     def _monitor_findings(self) -> list[Finding]:
-        home = self.airflow.home
-        sql = "SELECT value FROM xcom WHERE dag_id = ? AND key = 'findings' ORDER BY timestamp"
-        if not (rows := home.query(sql, MONITOR)):
+        api, home = self.airflow.api, self.airflow.home
+        if not (stored := api.xcom(api.runs(MONITOR)[0], "monitor", "findings")):
             raise DemoError(f"{MONITOR} found nothing:\n{home.task_logs(MONITOR)[-5000:]}")
-        return [Finding.from_json(item) for item in json.loads(rows[0]["value"])["findings"]]
+        return [Finding.from_json(item) for item in stored["findings"]]
 
 
 @contextmanager
 def running_show(
     *, serve: bool, say: Callable[[str], None], prepare: Callable[[AirflowHome], None] | None = None
 ) -> Iterator[Show]:
-    """With `serve`, every example DAG runs, beside a triggerer and the web UI."""
+    """With `serve`, every example DAG runs, beside a triggerer."""
     with ExitStack() as stack:
         stack.enter_context(signals_interrupt())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bqmeta-airflow-")))
@@ -128,6 +126,6 @@ def running_show(
         if prepare:
             prepare(home)
         say("Starting Airflow {}.{}...".format(*AIRFLOW_VERSION))
-        airflow = stack.enter_context(Services(home, triggerer=serve, web=serve))
+        airflow = stack.enter_context(Services(home, triggerer=serve))
         say("Running the example DAGs...")
         yield Show(stage, airflow, sandbox, slack)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
@@ -26,8 +27,16 @@ TIMEOUT = timedelta(seconds=30)  # a web server's worker is waiting
 class StoredPage:
     """What one task stored for the health page. Its methods raise ServiceError."""
 
-    def __init__(self, name: str, source: str, ref: TableRef, connection: Connection) -> None:
-        """`source` is that of the task's sessions."""
+    def __init__(
+        self,
+        name: str,
+        source: str,
+        ref: TableRef,
+        connection: Connection,
+        stopped: str | None = None,
+    ) -> None:
+        """`source` is that of the task's sessions. `stopped` says why it stores no more, if so."""
+        self.stopped = stopped
         self.name, self._source, self._connection = name, source, connection
         self.table = PageTable(BigQuery(connection, TIMEOUT), ref)
 
@@ -40,7 +49,7 @@ class StoredPage:
             raise ServiceError(f"{self.table.ref} could not be read: {why}") from None
         if text is None:
             raise ServiceError(f"{self.name} has not stored its result. Its log says why.")
-        return Overview.from_text(text)
+        return replace(Overview.from_text(text), stopped=self.stopped)
 
     def session(self) -> Session:
         policy = self.overview.policy.model_copy(update={"timeout": TIMEOUT})
@@ -51,7 +60,8 @@ def version_of(pages: Sequence[StoredPage]) -> str:
     """Changes when a run or an action has written anything. It takes no query."""
     first = pages[0].table
     tables = [*(page.table for page in pages), StoredTable(first.bigquery, first.ref, EVENTS)]
-    return fingerprint(_each(lambda table: table.exists() and table.modified, tables))
+    modified = _each(lambda table: table.exists() and table.modified, tables)
+    return fingerprint(modified, [page.stopped for page in pages])
 
 
 def stored_health(pages: Sequence[StoredPage]) -> Health:

@@ -11,6 +11,8 @@ from airflow_bqmeta.checks.evaluate import Evaluation
 from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.incidents.addresses import fingerprint
 from airflow_bqmeta.model.findings import RunResult, keep_problems
+from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.report.overview import Overview
 from airflow_bqmeta.store.pages import PageTable
 
@@ -19,15 +21,18 @@ MOST_CHARTED = 10_000
 log = logging.getLogger(__name__)
 
 
+def page_ref(source: str, policy: Policy) -> TableRef:
+    name = fingerprint(source, policy.name, sorted(policy.projects))
+    return policy.history._replace(table=f"task_{name}_page")
+
+
 class PageWriter:
     """Its errors are only logged, because a page that is not written must not fail the run."""
 
     def __init__(self, session: Session) -> None:
-        policy = session.policy
-        name = fingerprint(session.source, policy.name, sorted(policy.projects))
-        self.ref = policy.history._replace(table=f"task_{name}_page")
+        self.ref = page_ref(session.source, session.policy)
         self._session = session
-        self._maker = OverviewMaker(Question(policy), session.now, MOST_CHARTED)
+        self._maker = OverviewMaker(Question(session.policy), session.now, MOST_CHARTED)
         self._fault: Exception | None = None
 
     def take(self, batch: Sequence[DatasetTargets], evaluation: Evaluation) -> None:

@@ -14,7 +14,7 @@ from airflow_bqmeta.app.tblmonit.files import load_table_list, load_zone
 from airflow_bqmeta.cli.options import Command
 from airflow_bqmeta.cli.progress import log_to_stderr, progress_bars
 from airflow_bqmeta.policy.document import read_policy
-from airflow_bqmeta.policy.values import parse_instant, parse_zone
+from airflow_bqmeta.policy.values import parse_instant, parse_zone_name
 
 file_argument = click.argument("file", type=click.Path(path_type=Path), metavar="FILE.toml")
 
@@ -44,7 +44,7 @@ def shared_flags(command: Command) -> Command:
 
 
 def chosen_zone() -> ZoneInfo:
-    return parse_zone(_flag("timezone")) if _flag("timezone") else load_zone(_flag("config"))
+    return parse_zone_name(_flag("timezone")) if _flag("timezone") else load_zone(_flag("config"))
 
 
 @contextmanager

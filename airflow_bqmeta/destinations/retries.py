@@ -22,7 +22,6 @@ _TRANSIENT_CODES = (
     *("ratelimited", "rate_limited", "request_timeout"),
     *("fatal_error", "internal_error", "service_unavailable"),
 )
-_TRIED = f" (tried {ATTEMPTS} times)"
 
 
 class Refusal(Exception):
@@ -39,6 +38,14 @@ class RefusedError(ServiceError):
     def __init__(self, message: str, code: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class TransientError(ServiceError):
+    """A later try may work."""
+
+    def __init__(self, message: str, wait_seconds: float) -> None:
+        super().__init__(message)
+        self.wait_seconds = wait_seconds  # as the server asked
 
 
 class TransientFaultHandler(RetryHandler):
@@ -59,9 +66,12 @@ class TransientFaultHandler(RetryHandler):
         state.increment_current_attempt()
 
 
-def send_or_explain(send: Callable[[], T], failure: str, secret: str, timeout: float) -> T:
+def send_or_explain(
+    send: Callable[[], T], failure: str, secret: str, timeout: float, *, retries: bool = True
+) -> T:
     """Raises ServiceError outside any `except`, since a library's exception can hold the URL."""
-    code = ""
+    tried, wait = f" (tried {ATTEMPTS} times)" if retries else "", 0.0
+    error: ServiceError | None = None
     try:
         return send()
     except Refusal as refusal:
@@ -69,18 +79,19 @@ def send_or_explain(send: Callable[[], T], failure: str, secret: str, timeout: f
         if (wait := _wait_asked(refusal.response) or 0) > LONGEST_WAIT_SECONDS:
             cause += f", and a wait of {wait:.0f}s was asked for"
         elif _is_transient(refusal.response):
-            cause += _TRIED
+            cause += tried
+        elif code := (refusal.response.body or {}).get("error", ""):
+            error = RefusedError(f"{failure}: {cause}", code)
         else:
-            code = (refusal.response.body or {}).get("error", "")
-    except CONNECTION_ERRORS as error:
-        reason = getattr(error, "reason", error)
+            error = ServiceError(f"{failure}: {cause}")
+    except CONNECTION_ERRORS as fault:
+        reason = getattr(fault, "reason", fault)
         if isinstance(reason, TimeoutError):
-            cause = f"no answer within {timeout:g}s{_TRIED}"
+            cause = f"no answer within {timeout:g}s{tried}"
         else:
             why = getattr(reason, "strerror", None) or type(reason).__name__
-            cause = f"the connection failed: {why}{_TRIED}"
-    message = f"{failure}: {cause}"
-    raise (RefusedError(message, code) if code else ServiceError(message)) from None
+            cause = f"the connection failed: {why}{tried}"
+    raise error or TransientError(f"{failure}: {cause}", wait) from None
 
 
 def _is_transient(response: HttpResponse) -> bool:

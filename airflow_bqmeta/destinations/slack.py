@@ -22,6 +22,7 @@ from airflow_bqmeta.destinations.retries import Refusal, RefusedError, send_or_e
 from airflow_bqmeta.incidents.addresses import address_of
 from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
 from airflow_bqmeta.incidents.posts import Post
+from airflow_bqmeta.model.json_types import Json
 
 _KIND = "slack"
 # The SDK logs URLs, and in some versions tokens. This logger has no parent, and logs nothing.
@@ -53,6 +54,21 @@ class Slack:
         webhook = WebhookClient(url, **client_options()) if url else None
         bot = WebClient(token, api_url or WebClient.BASE_URL, **client_options()) if token else None
         return cls(webhook, bot, channel)
+
+    @classmethod
+    def for_one_try(cls, settings: Json) -> Slack:
+        options = {**settings["client"], "logger": _SILENT, "retry_handlers": []}
+        if "url" in options:
+            return cls(WebhookClient(**options))
+        return cls(bot=WebClient(**options), channel=settings["channel"])
+
+    def settings(self) -> Json:
+        """What `post` needs, with its secret."""
+        by_bot = self._bot and self._channel
+        names = ("token", "base_url") if by_bot else ("url",)
+        client = self._bot if by_bot else self._webhook
+        options = {name: getattr(client, name) for name in (*names, "timeout", "proxy")}
+        return {"client": options, "channel": self._channel}
 
     def address(self, channel: str | None) -> str:
         channel = channel or self._channel
@@ -131,4 +147,5 @@ def _post_to_webhook(webhook: WebhookClient, message: Message) -> None:
             return
         raise Refusal(f"HTTP {status} {slack_bot.with_remedy(body)}", status, reply.headers)
 
-    send_or_explain(send, slack_bot.FAILURE, webhook.url, webhook.timeout)
+    has_retries = bool(webhook.retry_handlers)
+    send_or_explain(send, slack_bot.FAILURE, webhook.url, webhook.timeout, retries=has_retries)

@@ -70,7 +70,8 @@ def _call(bot: WebClient, channel: str, method: Callable[..., Any], message: Mes
         except SlackApiError as error:
             raise _refusal(error.response) from None
 
-    return send_or_explain(send, f"{FAILURE} for {channel}", bot.token or "", bot.timeout)
+    failure, retries = f"{FAILURE} for {channel}", bool(bot.retry_handlers)
+    return send_or_explain(send, failure, bot.token or "", bot.timeout, retries=retries)
 
 
 def _refusal(reply: Any) -> Refusal:

@@ -4,8 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.time import DAY, from_seconds
@@ -27,7 +26,7 @@ def date_order_shown_by(text: str) -> str | None:
     return "mdy" if int(found[3]) > 12 else None
 
 
-def parse_time(text: str, zone: ZoneInfo, date_order: Callable[[], str | None]) -> datetime:
+def parse_time(text: str, zone: tzinfo, date_order: Callable[[], str | None]) -> datetime:
     """`date_order` is asked only about a date that starts with its day or month."""
     try:
         at = _numeric_time(text) or _written_time(text, date_order)

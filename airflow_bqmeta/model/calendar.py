@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
-from zoneinfo import ZoneInfo
 
 from airflow_bqmeta.model.time import DAY, EPOCH_DAY, ONE_DAY
 
@@ -48,7 +47,7 @@ class Calendar:
 
     def __init__(
         self,
-        zone: ZoneInfo,
+        zone: tzinfo,
         public_holidays: Container[date] = (),
         extra: tuple[DayRange, ...] = (),
         weekend: frozenset[int] = frozenset({5, 6}),
@@ -124,7 +123,7 @@ class Calendar:
 
 
 @lru_cache(maxsize=8192)
-def _instant(zone: ZoneInfo, day: date, clock: time) -> datetime:
+def _instant(zone: tzinfo, day: date, clock: time) -> datetime:
     wall = datetime.combine(day, clock)
     while (instant := wall.replace(tzinfo=zone).astimezone(UTC)).astimezone(zone).replace(
         tzinfo=None
@@ -137,7 +136,7 @@ _OFFSET_BLOCK = 128 * DAY  # offsets are worked out, and cached, a block at a ti
 
 
 @lru_cache(maxsize=256)
-def _offsets(zone: ZoneInfo, first: int, last: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _offsets(zone: tzinfo, first: int, last: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """When each UTC offset began within these blocks, and its size in seconds."""
     import numpy as np
 

@@ -1,9 +1,8 @@
 """A gate's `partition`: the one period that it judges."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.periods import Period
@@ -42,7 +41,7 @@ class PeriodAsked(NamedTuple):
             "2026-08-17T04, today or yesterday."
         )
 
-    def wall_time(self, now: datetime, zone: ZoneInfo, *, is_utc: bool) -> datetime:
+    def wall_time(self, now: datetime, zone: tzinfo, *, is_utc: bool) -> datetime:
         """Its start on the slices' own clock."""
         own_zone = UTC if is_utc else zone
         if self.start is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -132,8 +132,8 @@ class Listing(NamedTuple):
 class Policy(Section):
     name: str = Field(default="default", min_length=1, max_length=100)
     """Incidents and mutes are kept under this name. Give each policy its own."""
-    timezone: Annotated[ZoneInfo, PlainValidator(values.parse_zone)] = ZoneInfo("UTC")
-    """Every date and time of day is read in this zone."""
+    timezone: Annotated[tzinfo, PlainValidator(values.parse_zone)] = ZoneInfo("UTC")
+    """Every date and time of day is read in this zone: a name, or an offset like `"+05:30"`."""
     holidays: Holidays = Field(default_factory=Holidays)
     """Days on which loads may be smaller or missing. `holidays: JP` gives only the country."""
     history_name: Annotated[str, PlainValidator(values.parse_dataset)] = Field(

@@ -1,7 +1,7 @@
 """Parsers for the values in a policy. Each takes text, or the Python value that it stands for."""
 
 import re
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from os import PathLike
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -57,7 +57,7 @@ def parse_closing_clock(value: Any) -> time | None:
     return None if str(value).strip() == "24:00" else parse_clock(value)
 
 
-def parse_instant(value: Any, zone: ZoneInfo) -> datetime:
+def parse_instant(value: Any, zone: tzinfo) -> datetime:
     """An ISO 8601 time. Without an offset it is in `zone`."""
     try:
         at = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
@@ -68,7 +68,15 @@ def parse_instant(value: Any, zone: ZoneInfo) -> datetime:
     return at if at.tzinfo else at.replace(tzinfo=zone)
 
 
-def parse_zone(value: Any) -> ZoneInfo:
+def parse_zone(value: Any) -> tzinfo:
+    """A name such as Asia/Tokyo, or a fixed offset such as +05:30. `str` gives the text back."""
+    if found := re.fullmatch(r"([+-])(0[0-9]|1[0-4]):([0-5][0-9])", str(value)):
+        offset = timedelta(hours=int(found[2]), minutes=int(found[3]))
+        return timezone(-offset if found[1] == "-" else offset, found[0])
+    return parse_zone_name(value)
+
+
+def parse_zone_name(value: Any) -> ZoneInfo:
     try:
         return ZoneInfo(str(value))
     except (KeyError, ValueError, OSError):

@@ -53,7 +53,7 @@ class WorstTables:
         return {
             "format": 1,
             **({"at": self._at} if self._at else {}),
-            "zone": policy.timezone.key,
+            "zone": str(policy.timezone),
             "projects": list(policy.projects),
             "tables": tables,
             "left_out": self._tables - len(tables),

@@ -53,12 +53,13 @@ class Health:
             "view": "health",
             "title": HEALTH_TITLE,
             "projects": sorted({p for overview in overviews for p in overview.policy.projects}),
-            "zone": calendar.zone.key,
+            "zone": str(calendar.zone),
             "built": calendar.local(self.now).isoformat(timespec="seconds"),
             "at": first.at and calendar.local(first.at).isoformat(timespec="seconds"),
             "is_monitors": first.is_monitors,
             "allowed_seconds": first.allowed_age.total_seconds(),
             "stale": first.is_old(self.now),
+            "stopped": first.stopped,
             "notices": [*self.notices, *self._old_sources()],
             "sources": [source.name for source in self.sources],
             "counts": Counter(row[2] for row in rows),
@@ -107,7 +108,8 @@ class Health:
         for source in () if self.sources[0].overview.is_old(self.now) else self.sources:
             if (overview := source.overview).at and overview.is_old(self.now):
                 when = moment(overview.at, self.now, overview.policy.calendar)
-                yield f"{source.name} has not run since {when}."
+                why = f" {overview.stopped}" if overview.stopped else ""
+                yield f"{source.name} has stopped. Its last result is of {when}.{why}"
 
     def _mutes(self) -> list[Json]:
         mutes: dict[object, Json] = {}

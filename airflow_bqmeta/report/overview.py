@@ -45,6 +45,7 @@ class Overview:
     findings: list[Finding] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     storage: Json | None = None
+    stopped: str | None = None  # why its task gives no newer one; only Airflow knows that
     # Tables with problems have parts of their own, so that the first screen needs only one.
     _parts: list[str | list[Json]] = field(default_factory=list)
     _filling: dict[bool, int] = field(default_factory=dict)
@@ -68,7 +69,7 @@ class Overview:
 
     def is_old(self, now: datetime) -> bool:
         age = now.timestamp() - self.at.timestamp() if self.at else 0
-        return age > self.allowed_age.total_seconds()
+        return bool(self.stopped) or age > self.allowed_age.total_seconds()
 
     def to_text(self) -> str:
         """Without the charts."""

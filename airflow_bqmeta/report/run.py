@@ -9,9 +9,7 @@ from airflow_bqmeta.report.page import message_page, render
 _ENDED = ("success", "failed", "skipped", "upstream_failed", "removed")
 
 
-def run_page(
-    title: str, task: str, findings: Any, evidence: Any, state: str | None = "success"
-) -> str:
+def run_page(title: str, findings: Any, evidence: Any, state: str | None = "success") -> str:
     """Another provider's task may use the same keys for something else."""
     if not (isinstance(findings, dict) and {"findings", "summary"} <= findings.keys()):
         return _without_findings(title, state)
@@ -30,7 +28,6 @@ def run_page(
             **evidence,
             "view": "run",
             "title": title,
-            "subtitle": task,
             "summary": findings["summary"],
             "problems": problems,
             "waiting": evidence["waiting"] if is_waiting else None,

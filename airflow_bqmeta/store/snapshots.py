@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import datetime, timedelta, tzinfo
 
 from airflow_bqmeta.bigquery.catalog import SHARD_DAY_SQL
 from airflow_bqmeta.bigquery.client import BigQuery, sql_name
@@ -46,7 +45,7 @@ PAUSE_BRIDGED = timedelta(days=15)  # as long as damage is reported
 
 
 class SnapshotsTable(StoredTable):
-    def __init__(self, bigquery: BigQuery, dataset: TableRef, zone: ZoneInfo) -> None:
+    def __init__(self, bigquery: BigQuery, dataset: TableRef, zone: tzinfo) -> None:
         super().__init__(bigquery, dataset, SNAPSHOTS)
         self._zone = zone
         self.outlived_by_view = False  # `daily` is older, so an earlier `snapshots` was lost
@@ -94,19 +93,19 @@ FROM {sql_name(snapshots)}
 WHERE kind = 'partition'"""
 
 
-def daily_sql(snapshots: TableRef, zone: ZoneInfo) -> str:
+def daily_sql(snapshots: TableRef, zone: tzinfo) -> str:
     """A family is one row, with the totals of its shards."""
     return f"""\
 SELECT insert_date, project_id, dataset_id, table_id,
-  DATETIME(creation_time, '{zone.key}') AS creation_time,
-  DATETIME(last_modified_time, '{zone.key}') AS last_modified_time,
+  DATETIME(creation_time, '{zone}') AS creation_time,
+  DATETIME(last_modified_time, '{zone}') AS last_modified_time,
   row_count, size_bytes
 FROM (
   SELECT *, ROW_NUMBER() OVER (
     PARTITION BY insert_date, project_id, dataset_id, table_id ORDER BY snapshot_at DESC
   ) AS place
   FROM (
-    SELECT DATE(snapshot_at, '{zone.key}') AS insert_date, snapshot_at, kind, project_id,
+    SELECT DATE(snapshot_at, '{zone}') AS insert_date, snapshot_at, kind, project_id,
       dataset_id, table_id, creation_time, last_modified_time, row_count, size_bytes
     FROM {sql_name(snapshots)}
     WHERE kind IN ('table', 'family', 'gone') AND {SHARD_DAY_SQL} IS NULL

@@ -3,6 +3,7 @@
 import atexit
 import itertools
 import json
+import logging
 import os
 import shutil
 import sys
@@ -47,7 +48,8 @@ def dags_folder():
     db.initdb()
     folder = Path(settings.DAGS_FOLDER)
     folder.mkdir(exist_ok=True)
-    return folder
+    yield folder
+    logging.raiseExceptions = False  # Airflow 3.4 logs at exit, when pytest has closed the stream
 
 
 @pytest.fixture
@@ -111,14 +113,35 @@ class Airflow:
         return list(bag.dags.values())
 
     def run_file(self, name, **options):
+        from airflow.models.serialized_dag import SerializedDagModel
+
+        from airflow_bqmeta._airflow.compat import AIRFLOW_3
+
         (dag,) = self.parse(name)
+        if not AIRFLOW_3:  # as the scheduler would; `dag.test()` does it on Airflow 3
+            SerializedDagModel.write_dag(dag)
+            dag.sync_to_db()
         return Finished(dag, dag.test(**options).run_id)
 
-    def run(self, body, dag_args="", **options):
+    def variables(self, prefix):
+        from airflow.models import Variable
+        from airflow.utils.session import create_session
+
+        with create_session() as session:
+            return [key for (key,) in session.query(Variable.key) if key.startswith(prefix)]
+
+    def forget_runs(self):
+        from airflow.models import DagRun
+        from airflow.utils.session import create_session
+
+        with create_session() as session:
+            session.query(DagRun).delete()
+
+    def run(self, body, dag_args="", dag_id=None, **options):
         """Run a DAG of these tasks. Each has one retry, and the failure callback."""
-        for old in self.folder.glob("*.py"):
+        for old in self.folder.glob("dag_*.py"):
             old.unlink()
-        dag_id = f"dag_{next(_serials)}"
+        dag_id = dag_id or f"dag_{next(_serials)}"
         tasks = textwrap.indent(textwrap.dedent(body).strip(), "    ")
         self.write(f"{dag_id}.py", HEADER.format(dag_id=dag_id, dag_args=dag_args) + tasks + "\n")
         return self.run_file(f"{dag_id}.py", **options)

@@ -10,7 +10,6 @@ import pytest
 from airflow.providers.common.compat.sdk import DAG
 
 from airflow_bqmeta._airflow import publishing, results
-from airflow_bqmeta._airflow.compat import AIRFLOW_3
 from airflow_bqmeta._airflow.provider_info import get_provider_info
 from airflow_bqmeta._airflow.waiting import Waiting
 from airflow_bqmeta.dag_factory import monitoring_dag
@@ -69,17 +68,6 @@ def test_templates_outputs_and_files_wait_for_the_run():
         first = Snapshot(task_id="a", config=Path("/no/such/bqmeta.yaml"))
         second = Freshness(task_id="b", tables=first.output, max_age="{{ params.age }}")
     assert second.upstream_task_ids == {"a"}
-
-
-def test_tables_named_in_full_are_inlets_on_airflow_2_unless_the_author_gives_some():
-    tables = ["p.d.t", "p.d.*", "example.com:shop.d.受注 明細", "d.u", "p.d.{{ ds }}"]
-    uris = [
-        "bigquery://p/d/t",
-        "bigquery://example.com%3Ashop/d/%E5%8F%97%E6%B3%A8%20%E6%98%8E%E7%B4%B0",
-    ]
-    inlets = Freshness(task_id="t", tables=tables).inlets
-    assert [asset.uri for asset in inlets] == ([] if AIRFLOW_3 else uris)
-    assert Freshness(task_id="t", tables=tables, inlets=[]).inlets == []
 
 
 def test_inline_limits_override_the_config_key_by_key():

@@ -8,7 +8,7 @@ import pytest
 from airflow.providers.common.compat.sdk import DAG
 from airflow.serialization import serialized_objects
 
-from airflow_bqmeta._airflow.compat import KEEPS_ASSET_STATE
+from airflow_bqmeta._airflow.compat import KEEPS_ASSET_STATE, VERSION
 from tests.builders import LONG_AGO
 
 ROOT = Path(__file__).parents[2]
@@ -50,6 +50,13 @@ def test_an_example_dag_has_both_callbacks_and_is_stored_alike_each_time(airflow
         stored = Serializer.from_dict(Serializer.to_dict(dag))
         checks = [task for task in stored.tasks if task.task_type.startswith("BigQuery")]
         assert checks and all("BigQuery console" in task.extra_links for task in checks)
+
+
+@pytest.mark.skipif(VERSION < (3, 4), reason="before 3.4, events are always batched")
+def test_one_run_of_the_watchers_example_takes_all_the_changes_that_wait(airflow):
+    airflow.write("watcher.py", (ROOT / "dags/bqmeta_on_table_update.py").read_text())
+    (dag,) = airflow.parse("watcher.py")
+    assert Serializer.from_dict(Serializer.to_dict(dag)).timetable.batch_asset_events
 
 
 def readmes_gate():

@@ -4,18 +4,20 @@ import asyncio
 import logging
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
 from airflow_bqmeta._airflow import connections
-from airflow_bqmeta._airflow.compat import AIRFLOW_3, HAS_OWN_DEADLINES
+from airflow_bqmeta._airflow.compat import AIRFLOW_3, VERSION
 from airflow_bqmeta._airflow.sla.runs import Run, missed_sla
 from airflow_bqmeta._sandbox.server import LoopbackServer
-from airflow_bqmeta.destinations import retries
+from airflow_bqmeta.destinations import courier, retries
 from airflow_bqmeta.destinations.message import Message
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.notifications import SlackSlaMissNotifier, sla_alert
+from airflow_bqmeta.notifications import SlackFailureNotifier, SlackSlaMissNotifier, sla_alert
+from tests._demo.waiting import eventually
 
 NOON, HOUR = datetime(2026, 6, 10, 12, tzinfo=UTC), timedelta(hours=1)
 HELLO = Message("hello")
@@ -212,7 +214,7 @@ def test_which_late_runs_are_reported(changes, is_missed):
     assert missed_sla(run, NOON + HOUR) == is_missed
 
 
-@pytest.mark.skipif(not HAS_OWN_DEADLINES, reason="the trigger and the deadlines of Airflow 3.3")
+@pytest.mark.skipif(VERSION < (3, 3), reason="the trigger and the deadlines of Airflow 3.3")
 @pytest.mark.parametrize(
     ("kind", "state", "messages"),
     [("manual", "running", 1), ("backfill", "queued", 0), ("scheduled", "failed", 0)],
@@ -220,7 +222,7 @@ def test_which_late_runs_are_reported(changes, is_missed):
 def test_a_missed_deadline_through_airflows_own_trigger(connect, slack, kind, state, messages):
     from airflow.triggers.callback import CallbackTrigger
 
-    callback = sla_alert("1h")["deadline"][0].callback
+    callback = sla_alert("1h")["deadline"].callback
     times = {"run_after": "2026-06-10T11:00:00Z", "queued_at": "2026-06-10T11:00:01Z"}
     run = {"dag_id": "marts", "dag_run_id": "r+1", "run_type": kind, "state": state, **times}
     context = {"dag_run": run, "deadline": {"deadline_time": NOON}}
@@ -234,46 +236,134 @@ def test_a_missed_deadline_through_airflows_own_trigger(connect, slack, kind, st
     assert all("/dags/marts/runs/r%2B1" in str(message) for message in slack.messages)
 
 
-@pytest.mark.skipif(AIRFLOW_3, reason="SLAs")
+class Airflow2Slas:
+    """A daily DAG with an SLA of an hour, whose latest run was due two hours ago."""
+
+    def __init__(self, airflow, dag_id, dag_args=""):
+        self.today = datetime.now(UTC).replace(microsecond=0) - 2 * HOUR
+        airflow.write(
+            "late.py",
+            f"""
+            import datetime
+            from airflow import DAG
+            from airflow.decorators import task
+            from airflow_bqmeta.notifications import sla_alert
+
+            day, start = datetime.timedelta(days=1), datetime.datetime(2020, 1, 1)
+            with DAG({dag_id!r}, schedule=day, start_date=start, **sla_alert("1h"), {dag_args}):
+                task(task_id="a")(lambda: 1)() >> task(task_id="b")(lambda: 1)()
+            """,
+        )
+        (self.dag,), self.folder = airflow.parse("late.py"), airflow.folder
+
+    def add_run(self, days_ago, state, kind="scheduled", queued=None):
+        from airflow.utils.session import create_session
+
+        end = self.today - timedelta(days=days_ago)
+        interval = end - timedelta(days=1), end
+        run = self.dag.create_dagrun(
+            state,
+            end if kind == "manual" else interval[0],
+            run_type=kind,
+            external_trigger=kind == "manual",
+            data_interval=interval,
+            start_date=end,
+        )
+        with create_session() as session:
+            run = session.merge(run)
+            run.queued_at, run.end_date = queued or end, end if state == "success" else None
+            for ti in run.get_task_instances(session=session):
+                ti.state, ti.end_date = ("success", end) if state == "success" else (None, None)
+        return run
+
+    def check(self):
+        from airflow.dag_processing.processor import DagFileProcessor
+
+        for _ in range(2):
+            DagFileProcessor.manage_slas(str(self.folder), self.dag.dag_id)
+
+
+only_airflow_2 = pytest.mark.skipif(AIRFLOW_3, reason="SLAs")
+
+
+@only_airflow_2
 @pytest.mark.parametrize(
     ("kind", "state", "messages"),
     [("scheduled", "running", 1), ("backfill", "running", 0), ("scheduled", "failed", 0)],
 )
 def test_airflow_2s_own_sla_check_after_200_missed_days(airflow, slack, kind, state, messages):
-    from airflow.dag_processing.processor import DagFileProcessor
-    from airflow.utils.session import create_session
-
-    today = datetime.now(UTC).replace(microsecond=0) - 2 * HOUR
-    airflow.write(
-        "late.py",
-        f"""
-        import datetime
-        from airflow import DAG
-        from airflow.decorators import task
-        from airflow_bqmeta.notifications import sla_alert
-
-        day, start = datetime.timedelta(days=1), datetime.datetime(2020, 1, 1)
-        with DAG("late_{kind}_{state}", schedule=day, start_date=start, **sla_alert("1h")):
-            task(task_id="a")(lambda: 1)() >> task(task_id="b")(lambda: 1)()
-        """,
-    )
-    (dag,) = airflow.parse("late.py")
-    for days, run_kind, run_state in [(200, kind, "success"), (9, kind, state), (0, kind, state)]:
-        end = today - timedelta(days=days)
-        interval = end - timedelta(days=1), end
-        run = dag.create_dagrun(
-            run_state, interval[0], run_type=run_kind, data_interval=interval, start_date=end
-        )
-        with create_session() as session:
-            session.merge(run).queued_at = today
-            for ti in run.get_task_instances(session=session):
-                ti.state = "success" if days == 200 else None
-    for _ in range(2):
-        DagFileProcessor.manage_slas(str(airflow.folder), dag.dag_id)
+    late = Airflow2Slas(airflow, f"late_{kind}_{state}")
+    for days, run_state in [(200, "success"), (9, state), (0, state)]:
+        run = late.add_run(days, run_state, kind, queued=late.today)
+    late.check()
     assert len(slack.messages) == messages
     for text in map(slack.render, slack.messages):
         assert run.run_id in text and "Still unfinished: a, b" in text
-        assert f"{today + HOUR:%H:%M}" in text
+        assert f"{late.today + HOUR:%H:%M}" in text
+
+
+@only_airflow_2
+@pytest.mark.parametrize("at_once", [1, 16])
+def test_after_a_manual_run_each_late_run_gets_one_true_message(airflow, slack, at_once):
+    late = Airflow2Slas(airflow, f"by_hand_{at_once}", f"max_active_runs={at_once}")
+    late.add_run(3, "success")
+    late.add_run(2.5, "success", "manual")  # Airflow now expects runs 1.5 and 0.5 days ago
+    late.add_run(2, "success")
+    hung = late.add_run(1, "running")
+    late.check()
+    (text,) = map(slack.render, slack.messages)
+    assert hung.run_id in text and f"{late.today + HOUR:%H:%M}" in text
+    assert "could not start" not in text
+
+    # Airflow has no miss of today's run, so its tasks tell of it as they end.
+    today = late.add_run(0, "running")
+    for run in (hung, today):
+        for ti in sorted(run.get_task_instances(), key=lambda ti: ti.task_id):
+            ti.task = late.dag.get_task(ti.task_id)
+            ti.run(ignore_all_deps=True)
+    late.check()
+    _, text = map(slack.render, slack.messages)
+    assert today.run_id in text and "Still unfinished: b" in text
+
+
+@only_airflow_2
+def test_an_sla_message_that_slack_refuses_is_sent_at_airflows_next_check(airflow, slack):
+    late = Airflow2Slas(airflow, "refused")
+    late.add_run(1, "success")
+    late.add_run(0, "running")
+    slack.inject("channel_not_found", times=1)
+    late.check()
+    assert len(slack.messages) == 1
+
+
+@only_airflow_2
+def test_a_dags_own_success_callback_is_kept():
+    defaults = sla_alert("1h", default_args={"on_success_callback": print})["default_args"]
+    assert defaults["on_success_callback"][0] is print
+
+
+def test_a_message_outlasts_an_outage_of_slack_and_holds_no_callback_up(with_extra, slack, caplog):
+    slack.inject(500, times=2)
+    courier.deliver(with_extra(), HELLO)
+    assert slack.messages == [] and "tried again in the background" in caplog.text
+    assert eventually(lambda: slack.messages)[0].text == "hello"
+    assert "sandbox-secret" not in caplog.text and slack.token not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("error", "is_killed"),
+    [
+        (None, True),
+        ("{'DAG Id': 'd', 'Task Id': 't', 'Hostname': 'worker-1'}", True),
+        ("Task failed due to SystemExit(3)", False),
+        (KeyError({}), False),
+    ],
+)
+def test_a_killed_task_is_called_so(connect, slack, error, is_killed):
+    ti = SimpleNamespace(dag_id="d", task_id="t", run_id="r", map_index=-1, log_url="")
+    SlackFailureNotifier()({"ti": ti, **({"exception": error} if error else {})})
+    (text,) = map(slack.render, slack.messages)
+    assert ("was killed" in text, "DAG Id" in text) == (is_killed, False)
 
 
 def test_a_notifier_is_stored_the_same_way_on_every_parse():

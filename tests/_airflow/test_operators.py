@@ -218,6 +218,34 @@ def test_the_monitor_posts_through_apprise(airflow, tables, slack, connect):
     assert ["d.old" in body["message"] for body in slack.json_posts] == [True]
 
 
+def test_the_monitoring_dag_needs_no_slack(airflow, tables, slack, connect):
+    connect("chat", "generic", password=slack.json_url.replace("http", "json"))
+    airflow.write(
+        "no_slack.py",
+        """
+        from airflow_bqmeta.dag_factory import monitoring_dag  # makes a DAG
+
+        config = {"rules": [{"tables": "d.*", "freshness": {"max_age": "6h"}}]}
+        dag = monitoring_dag(config, slack_conn_id=None, apprise_conn_id="chat")
+        """,
+    )
+    assert airflow.run_file("no_slack.py").tries == {"monitor": 1}
+    assert (["d.old" in body["message"] for body in slack.json_posts], slack.messages) == (
+        [True],
+        [],
+    )
+
+
+@pytest.mark.parametrize(("minutes", "offset"), [(330, "+05:30"), (-180, "-03:00")])
+def test_a_gate_takes_its_dags_fixed_offset(airflow, tables, minutes, offset):
+    zone = f"__import__('datetime').timezone(timedelta(minutes={minutes}))"
+    run = airflow.run(
+        'BigQueryFreshnessCheckOperator(task_id="t", tables="d.old", by="00:00")',
+        dag_args=f"start_date=datetime(2025, 1, 1, tzinfo={zone})",
+    )
+    assert run.xcom("t")["findings"][0]["at"].endswith(offset)
+
+
 def test_the_monitors_digest_is_not_repeated_by_its_callback(airflow, tables, slack, beat):
     run = airflow.run(MONITOR)
     assert (run.states, run.tries) == ({"monitor": "failed"}, {"monitor": 1})

@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from airflow_bqmeta._airflow import connections, task_memory
-from airflow_bqmeta._airflow.compat import AIRFLOW_3, KEEPS_ASSET_STATE
+from airflow_bqmeta._airflow import compat, connections
+from airflow_bqmeta._airflow.compat import KEEPS_ASSET_STATE
 from airflow_bqmeta._airflow.waiting import Waiting
 from airflow_bqmeta.model.errors import InputError
-from airflow_bqmeta.sensors import BigQueryFreshnessSensor
+from airflow_bqmeta.sensors import BigQueryFreshnessSensor, BigQueryGrowthSensor
 from airflow_bqmeta.triggers import BigQueryTableUpdatedTrigger
 from tests.builders import LONG_AGO
 
@@ -66,9 +67,6 @@ def loading(scene, rows):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_it_waits_until_enough_rows_have_come(airflow, sandbox, scene, slack, mode):
-    from airflow.models import Variable
-    from airflow.utils.session import create_session
-
     with between_looks(sandbox, loading(scene, 1060), loading(scene, 1100)):
         run = airflow.run(f"""
             BigQueryGrowthSensor(
@@ -77,8 +75,7 @@ def test_it_waits_until_enough_rows_have_come(airflow, sandbox, scene, slack, mo
         """)
     assert (run.states, slack.messages) == ({"wait": "success"}, [])
     assert "100 new rows" in str(run.xcom("wait", "evidence"))
-    with create_session() as session:
-        assert session.query(Variable).count() == 0
+    assert airflow.variables("bqmeta_wait_") == []
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -169,11 +166,11 @@ class Stored(dict):
         self[key] = value
 
 
-def deferred(**arguments):
+def deferred(kind=BigQueryFreshnessSensor, tables="p.d.t", **arguments):
     """The trigger of a deferred sensor, as the triggerer rebuilds it."""
     from airflow.providers.common.compat.sdk import TaskDeferred
 
-    sensor = BigQueryFreshnessSensor(task_id="t", tables="p.d.t", deferrable=True, **arguments)
+    sensor = kind(task_id="t", tables=tables, deferrable=True, **arguments)
     with pytest.raises(TaskDeferred) as raised:
         sensor.execute({"ti": Stored()})
     trigger = raised.value.trigger
@@ -196,10 +193,7 @@ def test_the_trigger_impersonates_too_and_leaves_the_loop_free(
     threads.clear()
     loading(scene, 1001)()
 
-    async def first_event():
-        return await anext(trigger.run())
-
-    assert asyncio.run(first_event())
+    assert first_event_of(trigger)
     assert chains == [["a", "b"], ["a", "b"]] and threading.current_thread() not in threads
 
 
@@ -212,12 +206,18 @@ def test_the_hook_is_given_the_impersonation_chain(connect, monkeypatch):
     )._hook.impersonation_chain == ["a"]
 
 
-def test_with_no_triggerer_it_takes_a_last_look_and_says_what_is_missing(connect):
-    from airflow.providers.common.compat.sdk import AirflowSensorTimeout
+@pytest.mark.parametrize(
+    ("timeout", "said"), [(0, r"waited since .* p\.d\.t: last written"), (600, "Trigger failure")]
+)
+def test_when_the_trigger_gives_no_answer_it_takes_a_last_look(connect, scene, timeout, said):
+    def resume():
+        sensor = BigQueryFreshnessSensor(task_id="t", tables="p.d.t", timeout=timeout)
+        sensor.resume_execution("__fail__", {"error": "Trigger failure"}, {"ti": Stored()})
 
-    sensor = BigQueryFreshnessSensor(task_id="t", tables="p.d.t", deferrable=True)
-    with pytest.raises(AirflowSensorTimeout, match=r"waited since .* p\.d\.t: last written"):
-        sensor.resume_execution("__fail__", {"error": "Trigger timeout"}, {"ti": Stored()})
+    with pytest.raises(Exception, match=said):
+        resume()
+    loading(scene, 1001)()
+    resume()
 
 
 def watch(store, *steps, table="d.t", **options):
@@ -283,13 +283,8 @@ def test_a_trigger_that_format_1_stored_loads_and_counts_on_from_its_start(conne
     stored = json.loads((Path(__file__).parents[1] / STORED_TRIGGER).read_text())
     module, _, name = stored["classpath"].rpartition(".")
     trigger = getattr(import_module(module), name)(**stored["kwargs"])
-    loading(scene, 1060)()
-
-    async def first_event():
-        return await asyncio.wait_for(anext(trigger.run()), 60)
-
-    with between_looks(sandbox, loading(scene, 1100)):
-        waiting = Waiting.from_text(asyncio.run(first_event()).payload["waiting"])
+    loading(scene, 1100)()
+    waiting = first_event_of(trigger)
     (finding,) = waiting.look().result.findings
     assert (finding.status, finding.observed["added_rows"]) == ("ok", 100)
     assert waiting.policy.timezone.key == "Asia/Tokyo"
@@ -319,26 +314,51 @@ def test_the_starting_count_outlasts_a_retry(airflow, sandbox, scene, mode):
     assert (run.states, run.tries) == ({"t": "success"}, {"t": 2})
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 keeps it in the event log")
-def test_before_airflow_3_3_a_variable_keeps_it_until_the_wait_ends(
-    airflow, sandbox, scene, monkeypatch
+def first_event_of(trigger):
+    async def first_event():
+        return await asyncio.wait_for(anext(trigger.run()), 60)
+
+    return Waiting.from_text(asyncio.run(first_event()).payload["waiting"])
+
+
+def test_the_trigger_wakes_the_sensor_to_show_progress_but_not_for_time_alone(
+    connect, sandbox, scene
 ):
-    from airflow.models import Variable
-    from airflow.utils.session import create_session
+    scene.table("p.d.u", 10, datetime.now(UTC) - timedelta(days=3), LONG_AGO)
+    trigger = deferred(tables="p.d.[tu]", poke_interval=0.01)
+    looked = []
+    with between_looks(sandbox, lambda: None, lambda: looked.append(loading(scene, 1001)())):
+        waiting = first_event_of(trigger)
+        assert looked
+    assert [finding.table for finding in waiting.look().awaited] == ["p.d.u"]
 
-    def variables():
-        with create_session() as session:
-            return session.query(Variable).count()
 
-    monkeypatch.setattr(task_memory, "TASK_STATE", "absent")
-    during = []
-    steps = loading(scene, 1500), lambda: during.append(variables()), loading(scene, 2000)
-    with between_looks(sandbox, *steps):
-        run = airflow.run("""
-            BigQueryGrowthSensor(
-                task_id="t", tables="d.t", min_rows=1000, poke_interval=0.1, timeout=60,
-                mode="reschedule",
-            )
-        """)
-    assert (run.states, during, variables()) == ({"t": "success"}, [1], 0)
+def test_the_triggers_log_counts_the_rows_that_have_come(connect, scene):
+    trigger, logged = deferred(BigQueryGrowthSensor, min_rows=1000, poke_interval=0.01), []
+    trigger._log = SimpleNamespace(info=lambda text, *values: logged.append(text % values))
+    loading(scene, 1999)()
+    first_event_of(trigger)
+    assert ["999 new rows of 1,000" in line for line in logged] == [True]
+
+
+@pytest.mark.parametrize(("max_wait", "seconds"), [(None, 600), (90, 90)])
+def test_a_backoff_waits_as_long_again_as_it_has_waited(connect, max_wait, seconds):
+    sensor = BigQueryFreshnessSensor(
+        task_id="t", tables="p.d.t", mode="reschedule", exponential_backoff=True, max_wait=max_wait
+    )
+    context = {"ti": Stored()}
+    assert not sensor.poke(context)
+    sensor._waiting.times_out -= 600
+    with pytest.raises(compat.exceptions().AirflowRescheduleException) as raised:
+        sensor._pause(context)
+    pause = raised.value.reschedule_date - datetime.now(UTC)
+    assert pause.total_seconds() == pytest.approx(seconds, abs=30)
+
+
+@pytest.mark.skipif(not KEEPS_ASSET_STATE, reason="needs Airflow 3.3")
+def test_a_triggers_queue_is_passed_on_where_airflow_has_them():
+    if compat.VERSION >= (3, 4):
+        assert BigQueryTableUpdatedTrigger("d.t", queue="data").queue == "data"
+    else:
+        with pytest.raises(InputError, match=r"queue: .* 3\.4"):
+            BigQueryTableUpdatedTrigger("d.t", queue="data")

@@ -1,7 +1,9 @@
 """The Airflow names that a release lets DAGs rely on. Add to them; never remove or change one."""
 
 import inspect
+import re
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +41,7 @@ SURFACE = {
         ),
     },
     "triggers": {
-        "BigQueryTableUpdatedTrigger": (f"table require_change poke_interval {GOOGLE}"),
+        "BigQueryTableUpdatedTrigger": (f"table require_change poke_interval queue {GOOGLE}"),
     },
     "notifications": {
         "SlackFailureNotifier": ("slack_conn_id slack_channel context"),
@@ -66,3 +68,21 @@ def test_imports_and_arguments(name):
     module = import_module(f"airflow_bqmeta.{name}")
     found = {public: arguments(getattr(module, public)) for public in module.__all__}
     assert found == {public: set(text.split()) for public, text in SURFACE[name].items()}
+
+
+def test_no_private_name_of_airflows_is_used_or_overridden():
+    """import-linter sees neither attributes nor Airflow's namespace packages."""
+    from airflow.providers.common.compat import sdk
+    from airflow.triggers.base import BaseTrigger
+
+    import airflow_bqmeta
+
+    theirs = {*dir(sdk.BaseSensorOperator(task_id="t")), *dir(sdk.BaseNotifier), *dir(BaseTrigger)}
+    root = Path(airflow_bqmeta.__file__).parent
+    text = "".join(
+        file.read_text() for file in [*root.glob("*.py"), *root.glob("_airflow/**/*.py")]
+    )
+    ours = set(re.findall(r"(?:\.|    def |\")(_[A-Za-z]\w*)", text))
+    assert "_check_arguments" in ours and ours & theirs == set()
+    for file in root.rglob("*.py"):
+        assert not re.search(r"(from|import) airflow\b.*[. ]_[a-z]", file.read_text()), file

@@ -54,7 +54,7 @@ def test_a_snapshot_task_alone_has_a_page_but_hides_no_stopped_monitor():
     monitor = run_task("monitor", ago=timedelta(days=2))
     daily = run_task("daily", judges=False)
     assert statuses_of(page_of(daily))["p.d.late"] == "fail"
-    assert page_of(monitor, daily)["notices"][0].startswith("monitor has not run since")
+    assert page_of(monitor, daily)["notices"][0].startswith("monitor has stopped")
     assert page_of(monitor)["stale"]
 
 

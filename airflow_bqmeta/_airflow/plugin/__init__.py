@@ -1,4 +1,4 @@
-"""Mounts the pages in Airflow's UI, and registers the times that an SLA counts from.
+"""Mounts the pages in Airflow's UI.
 
 Every Airflow process loads this module, so the web code is imported only when a server asks for it.
 """
@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
-from airflow_bqmeta._airflow.compat import AIRFLOW_3, HAS_OWN_DEADLINES
+from airflow_bqmeta._airflow.compat import AIRFLOW_3, VERSION
 from airflow_bqmeta.report.titles import HEALTH_TITLE, PREFIX, TASK_TITLE
 
 _PULSE = (
@@ -18,16 +18,16 @@ _PULSE = (
     'stroke-width="2" stroke-linecap="round" stroke-linejoin="round">'
     '<path d="M2 13h5l3-9l4 16l3-7h5"/></svg>'
 )
+# Unlike an operator's name, this template field also tells a user's subclass of our tasks.
+_OUR_TASKS = {"task.template_fields": ["history_location"]}
 
 
 class _Airflow3Parts:
     @cached_property
-    def deadline_references(self) -> list[type]:
-        if not HAS_OWN_DEADLINES:
-            return []
-        from airflow_bqmeta._airflow.sla.references import NextRunDue, RunDue
+    def fastapi_root_middlewares(self) -> list[dict[str, Any]]:
+        from airflow_bqmeta._airflow.plugin.airflow3 import ServerAtHand
 
-        return [RunDue, NextRunDue]
+        return [{"name": HEALTH_TITLE, "middleware": ServerAtHand}]
 
     @cached_property
     def fastapi_apps(self) -> list[dict[str, Any]]:
@@ -54,6 +54,7 @@ class _Airflow3Parts:
                 "destination": "task_instance",
                 "url_route": "bqmeta-findings",
                 "icon": icon,
+                **({"applies_to": _OUR_TASKS} if VERSION >= (3, 4) else {}),
             },
         ]
 

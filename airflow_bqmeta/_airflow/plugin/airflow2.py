@@ -1,13 +1,16 @@
 """The routes on Airflow 2.11. Its web server also requires its CSRF token with each POST."""
 
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlencode
 
-from airflow.auth.managers.models.resource_details import DagAccessEntity, DagDetails
+from airflow.auth.managers.models.resource_details import DagDetails
 from airflow.www.extensions.init_auth_manager import get_auth_manager
-from flask import Blueprint, Response, redirect, request, url_for
+from flask import Blueprint, Response, current_app, redirect, request, url_for
 from flask_wtf.csrf import generate_csrf
 
 from airflow_bqmeta._airflow.plugin import views
+from airflow_bqmeta._airflow.plugin.stored import Stored
 from airflow_bqmeta.report.titles import PREFIX
 
 
@@ -39,17 +42,23 @@ def action() -> Any:
 
 def _visitor(home: str | None = None) -> views.Visitor:
     manager = get_auth_manager()
-
-    def may(method: str, dag_id: str, entity: Any = None) -> bool:
-        details = DagDetails(id=dag_id)
-        return bool(manager.is_authorized_dag(method=method, access_entity=entity, details=details))
-
     return views.Visitor(
         manager.get_user_name(),
-        lambda dag_id: may("GET", dag_id, DagAccessEntity.XCOM),
-        lambda dag_id: may("PUT", dag_id),
+        Stored(_ask),
+        lambda dag_id: manager.is_authorized_dag(method="PUT", details=DagDetails(id=dag_id)),
         {"home": home, "csrf_token": generate_csrf()},
     )
+
+
+def _ask(path: str, query: Mapping[str, Any]) -> tuple[int, Any]:
+    """The visitor's own request, with its credentials, but for another path of this server."""
+    dropped = ("HTTP_ACCEPT", "CONTENT_", "werkzeug.request")
+    environ = {key: value for key, value in request.environ.items() if not key.startswith(dropped)}
+    environ["REQUEST_METHOD"], environ["QUERY_STRING"] = "GET", urlencode(query, doseq=True)
+    environ["PATH_INFO"] = path.encode().decode("latin-1")  # as WSGI has it
+    with current_app.request_context(environ):
+        answer = current_app.full_dispatch_request()
+    return answer.status_code, answer.get_json(silent=True)
 
 
 def _response(answer: views.Answer) -> Any:

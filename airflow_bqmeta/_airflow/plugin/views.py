@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from airflow_bqmeta._airflow.compat import run_id_in_tab
+from airflow_bqmeta._airflow.compat import VERSION, run_id_in_tab
 from airflow_bqmeta._airflow.connections import GoogleConnection
-from airflow_bqmeta._airflow.plugin import stored
+from airflow_bqmeta._airflow.plugin.stored import Denied, Place, Recorder, Stored
 from airflow_bqmeta._airflow.results import EVIDENCE_KEY, FINDINGS_KEY
 from airflow_bqmeta.app.actions import LONGEST_TEXT
 from airflow_bqmeta.app.page_actions import Action, act
@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 class Visitor(NamedTuple):
     name: str
-    may_read: Callable[[str], bool]  # a DAG and its XComs
-    may_edit: Callable[[str], bool]
+    stored: Stored  # as far as this visitor may read it
+    may_edit: Callable[[str], bool]  # a DAG
     frame: Mapping[str, Any] = {}  # what this Airflow adds to a page
 
 
@@ -50,18 +50,21 @@ _UNCHANGED = _Page("", HTTPStatus.NO_CONTENT)
 
 def health(visitor: Visitor, query: Mapping[str, str]) -> Answer:
     """An open page asks again with the `version` that it has."""
-    return _framed(HEALTH_TITLE, visitor, lambda: _health(visitor, query))
+    dag = "the DAG that records the snapshots"
+    return _framed(HEALTH_TITLE, dag, visitor, lambda: _health(visitor, query))
 
 
 def task(visitor: Visitor, query: Mapping[str, str]) -> Answer:
-    return _framed(TASK_TITLE, visitor, lambda: _task(visitor, query))
+    return _framed(TASK_TITLE, "this DAG", visitor, lambda: _task(visitor, query))
 
 
 def charts(visitor: Visitor, query: Mapping[str, str]) -> Answer:
-    if not (recorder := _recorder(visitor, query.get("source", ""))):
-        return Answer("You may not read that task's DAG.", HTTPStatus.FORBIDDEN)
-    part = _number(query.get("part", ""))
-    return _in_words(lambda: _pages_of([recorder])[0].table.charts(part) or "")
+    source, part = query.get("source", ""), _number(query.get("part", ""))
+
+    def read() -> str:
+        return _pages_of([_recorder(visitor, source)])[0].table.charts(part) or ""
+
+    return _in_words(read, "You may not read that task's DAG.")
 
 
 def action(visitor: Visitor, headers: Mapping[str, str], body: bytes) -> Answer:
@@ -76,65 +79,87 @@ def action(visitor: Visitor, headers: Mapping[str, str], body: bytes) -> Answer:
         advice = f"Give a reason of 1 to {LONGEST_TEXT} characters."
         text = advice if field == "reason" else f"The {field} is missing or wrong."
         return Answer(text, HTTPStatus.BAD_REQUEST)
-    recorder = _recorder(visitor, asked.source)
-    if not recorder or not visitor.may_edit(recorder.place.dag_id):
-        return Answer("This needs the permission to edit the task's DAG.", HTTPStatus.FORBIDDEN)
-    return _in_words(lambda: act(_pages_of([recorder])[0].session(), asked, visitor.name))
+
+    def do() -> str:
+        recorder = _recorder(visitor, asked.source)
+        if not visitor.may_edit(recorder.place.dag_id):
+            raise Denied
+        (page,) = _pages_of([recorder])
+        if not page.overview.is_monitors:
+            raise Denied
+        return act(page.session(), asked, visitor.name)
+
+    return _in_words(do, "This needs the permission to edit the monitor's DAG.")
 
 
 def _health(visitor: Visitor, query: Mapping[str, str]) -> _Page:
-    if not (recorders := stored.recorders()):
+    recorders = visitor.stored.recorders()
+    if not recorders and visitor.stored.may_read_every_dag():
         text = (
             "This page follows the DAG that records your snapshots. It fills in once "
             "monitoring_dag, BigQueryMonitorOperator or BigQueryMetadataSnapshotOperator has run."
         )
         return _Page(message_page(HEALTH_TITLE, "No snapshot task has run yet", text, "learning"))
-    readable = [recorder for recorder in recorders if visitor.may_read(recorder.place.dag_id)]
-    histories = sorted({recorder.history for recorder in readable})
+    histories = list(dict.fromkeys(recorder.history for recorder in recorders))
     history = query.get("history") or next(iter(histories), None)
-    if not (own := [recorder for recorder in readable if recorder.history == history]):
-        return _refusal(HEALTH_TITLE, "the DAG that records these snapshots")
+    if not (own := [recorder for recorder in recorders if recorder.history == history]):
+        raise Denied
     frame: dict[str, Any] = {"histories": histories, "history": history}
     try:
         pages = _pages_of(own)
         if (version := version_of(pages)) == query.get("version"):
             return _UNCHANGED
-        data = stored_health(pages).to_json()
+        shown = stored_health(pages)
     except BqmetaError as error:
         heading = "The history could not be read"
         return _Page(message_page(HEALTH_TITLE, heading, str(error)), frame=frame)
-    frame["editable"] = [r.place.name for r in own if visitor.may_edit(r.place.dag_id)]
+    monitors = {source.name for source in shown.sources if source.overview.is_monitors}
+    places = [recorder.place for recorder in own if recorder.place.name in monitors]
+    frame["editable"] = [place.name for place in places if visitor.may_edit(place.dag_id)]
+    data = shown.to_json()
     is_whole = not data["notices"]  # if not, the page gets no version and is read again
     return _Page(render(data), frame=frame | {"version": version if is_whole else ""})
 
 
 def _task(visitor: Visitor, query: Mapping[str, str]) -> _Page:
     dag_id, run_id, task_id = (query.get(name, "") for name in ("dag_id", "run_id", "task_id"))
-    if not dag_id or not visitor.may_read(dag_id):
-        return _refusal(TASK_TITLE, "this DAG")
+    if not dag_id or "~" in (dag_id, run_id, task_id):  # to the REST API, that means all
+        raise Denied
     # For a task that is not mapped, Airflow leaves the placeholder in the address.
-    map_index = _number(query.get("map_index", ""))
-    place = stored.Place(dag_id, run_id_in_tab(run_id), task_id, map_index)
-    state = stored.state_of(place)
-    findings, evidence = (stored.read_xcom(place, key) for key in (FINDINGS_KEY, EVIDENCE_KEY))
-    if (version := fingerprint(state, findings, evidence)) == query.get("version"):
+    place = Place(dag_id, run_id_in_tab(run_id), task_id, _number(query.get("map_index", "")))
+    region = {key: query[key] for key in ("region_id", "region_index") if key in query}
+    if VERSION >= (3, 4) and len(region) < 2:
+        region = visitor.stored.last_region(place)
+    task = visitor.stored.task(place, region)
+    findings, evidence = (
+        visitor.stored.xcom(place, region, k) for k in (FINDINGS_KEY, EVIDENCE_KEY)
+    )
+    iteration = (task.get("loop_iteration") or {}).get("iteration")
+    name = " · ".join(
+        [place.name, place.run_id, *([f"iteration {iteration}"] if iteration else [])]
+    )
+    if (version := fingerprint(name, task.get("state"), findings, evidence)) == query.get(
+        "version"
+    ):
         return _UNCHANGED
-    page = run_page(TASK_TITLE, place.name, findings, evidence, state)
-    return _Page(page, frame={"version": version})
+    page = run_page(TASK_TITLE, findings, evidence, task.get("state"))
+    return _Page(page, frame={"version": version, "subtitle": name})
 
 
-def _recorder(visitor: Visitor, name: str) -> stored.Recorder | None:
-    named = (recorder for recorder in stored.recorders() if recorder.place.name == name)
-    return next((recorder for recorder in named if visitor.may_read(recorder.place.dag_id)), None)
+def _recorder(visitor: Visitor, name: str) -> Recorder:
+    for recorder in visitor.stored.recorders():
+        if recorder.place.name == name:
+            return recorder
+    raise Denied
 
 
-def _pages_of(recorders: Sequence[stored.Recorder]) -> list[StoredPage]:
+def _pages_of(recorders: Sequence[Recorder]) -> list[StoredPage]:
     connections, pages = {}, []
-    for place, ref, project, conn_id, chain in recorders:
-        if (key := (project, conn_id, str(chain))) not in connections:
-            connections[key] = GoogleConnection(conn_id, chain).connect(project)
+    for place, ref, project, conn_id, chain, team, stopped in recorders:
+        if (key := (project, conn_id, str(chain), team)) not in connections:
+            connections[key] = GoogleConnection(conn_id, chain, team).connect(project)
         source = f"{place.dag_id}.{place.task_id}"
-        pages.append(StoredPage(place.name, source, ref, connections[key]))
+        pages.append(StoredPage(place.name, source, ref, connections[key], stopped))
     return pages
 
 
@@ -142,15 +167,13 @@ def _number(text: str) -> int:
     return int(text[:9]) if text.isdecimal() else -1
 
 
-def _refusal(title: str, dag: str) -> _Page:
-    text = f"It needs the permission to read {dag}, and its XComs."
-    page = message_page(title, "You may not see this page", text, "skipped")
-    return _Page(page, HTTPStatus.FORBIDDEN)
-
-
-def _framed(title: str, visitor: Visitor, make: Callable[[], _Page]) -> Answer:
+def _framed(title: str, dag: str, visitor: Visitor, make: Callable[[], _Page]) -> Answer:
     try:
         page = make()
+    except Denied:
+        text = f"It needs the permission to read {dag}, with its runs, tasks and XComs."
+        html = message_page(title, "You may not see this page", text, "skipped")
+        page = _Page(html, HTTPStatus.FORBIDDEN)
     except Exception:  # its text could hold a secret, so only the log has it
         log.exception("The page %r failed", title)
         html = message_page(title, "This page could not be made", _SEE_THE_LOG)
@@ -159,9 +182,11 @@ def _framed(title: str, visitor: Visitor, make: Callable[[], _Page]) -> Answer:
     return Answer(html, page.status, "text/html")
 
 
-def _in_words(work: Callable[[], str]) -> Answer:
+def _in_words(work: Callable[[], str], refusal: str) -> Answer:
     try:
         return Answer(work())
+    except Denied:
+        return Answer(refusal, HTTPStatus.FORBIDDEN)
     except InputError as error:
         return Answer(str(error), HTTPStatus.BAD_REQUEST)
     except BqmetaError as error:

@@ -1,59 +1,134 @@
-"""Airflow 2 gives each task an SLA, and calls back with the misses that are new."""
+"""Airflow 2 gives each task an SLA, and calls back when it believes that one was missed.
 
-from collections.abc import Iterator, Mapping
-from datetime import datetime, timedelta
+It counts on from a task's last success, so after a manual run its dates may belong to no run at
+all. A call is therefore only a reason to look at the runs, and a Variable holds which were told.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from typing import Any
 
-from airflow_bqmeta._airflow.compat import database_model, database_session
-from airflow_bqmeta._airflow.sla.runs import Miss, Run, missed_sla, was_active
+from airflow.providers.common.compat.sdk import Variable
+
+from airflow_bqmeta._airflow.compat import TaskState
+from airflow_bqmeta._airflow.sla.runs import Miss, Run, missed_sla
+
+_MOST_REMEMBERED = 100
 
 
-def dag_arguments(within: timedelta, notifier: Any) -> dict[str, Any]:
-    return {"sla_miss_callback": notifier, "default_args": {"sla": within}}
+def dag_arguments(
+    within: timedelta, notifier: Any, default_args: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A task that ends late calls too, since Airflow overlooks some late runs."""
+    own = default_args.get("on_success_callback") or []
+    callbacks = [*(own if isinstance(own, list) else [own]), notifier]
+    defaults = {"sla": within, **default_args, "on_success_callback": callbacks}
+    return {"sla_miss_callback": notifier, "default_args": defaults}
 
 
-def misses(context: Mapping[str, Any]) -> Iterator[Miss]:
-    """The newest first."""
-    dag, model = context["dag"], database_model("DagRun")
-    if not (deadlines := _new_deadlines(dag, context["slas"])):
+def tell_misses(context: Mapping[str, Any], tell: Callable[[Sequence[Miss]], None]) -> None:
+    dag, now = context["dag"], datetime.now(UTC)
+    if not _slas(dag):
         return
-    first = min(deadlines)
-    is_recent = model.end_date.is_(None) | (model.end_date >= first)
-    rows = database_session().query(model).filter_by(dag_id=dag.dag_id)
-    runs = [_run(row) for row in rows.filter(is_recent | (model.data_interval_end >= first))]
-    by_due = {run.due: run for run in runs if run.kind != "manual"}
-    for due, deadline in sorted(deadlines.items(), reverse=True):
-        if run := by_due.get(due):
-            if missed_sla(run, deadline):
-                yield Miss(run, deadline)
-        elif _is_scheduled(dag, due):
-            # If no run blocked it, the DAG was paused or the scheduler skipped this run.
-            blockers = (run for run in runs if was_active(run, due) and was_active(run, deadline))
-            if blocker := next(blockers, None):
-                yield Miss(blocker, deadline, is_of_next=True)
+    if "slas" in context:
+        found = dict(_around(dag, {miss.execution_date for miss in context["slas"]}, now))
+    else:
+        found = dict(_of_task(dag, context["dag_run"], context["ti"], now))
+    if not found:
+        return
+    key = f"bqmeta_sla_{dag.dag_id}"[:250]
+    told = set(json.loads(Variable.get(key, "[]")))
+
+    def remember(dues: set[str]) -> None:
+        # A run that hangs is found again at each call, however many were late after it.
+        kept = {*sorted(dues)[-_MOST_REMEMBERED:], *dues.intersection(found)}
+        description = f"When each late run of {dag.dag_id} that Slack knows of was due"
+        Variable.set(key, json.dumps(sorted(kept)), description=description)
+
+    if new := sorted(found.keys() - told):
+        remember(told.union(new))  # first, as another of the run's tasks may be ending too
+        try:
+            tell([found[due] for due in new])
+        except Exception:
+            remember(told)
+            raise
 
 
-def _new_deadlines(dag: Any, slas: list[Any]) -> dict[datetime, datetime]:
-    """Keyed by the time at which each run was due, which is the date that Airflow gives a miss."""
-    deadlines: dict[datetime, datetime] = {}
-    for miss in slas:
-        if sla := dag.has_task(miss.task_id) and dag.get_task(miss.task_id).sla:
-            at = miss.execution_date + sla
-            deadlines[miss.execution_date] = min(at, deadlines.get(miss.execution_date, at))
-    model = database_model("SlaMiss")
-    told = database_session().query(model.execution_date)
-    told = told.filter_by(dag_id=dag.dag_id, notification_sent=True)
-    for (due,) in told.filter(model.execution_date >= min(deadlines)) if deadlines else ():
-        deadlines.pop(due, None)  # another task of that run missed it before
-    return deadlines
+def _of_task(dag: Any, row: Any, ti: Any, now: datetime) -> Iterator[tuple[str, Miss]]:
+    """Runs that began after their deadline are left to Airflow's call, which has them together."""
+    run, sla = _run(row), ti.task.sla
+    is_late = sla and run.due and run.queued and run.queued <= run.due + sla < now
+    if is_late and (miss := _miss_of(dag, row, now)):
+        # Airflow stores the task's success only after this callback.
+        others = [task for task in miss.tasks if task[:2] != (ti.task_id, ti.map_index)]
+        yield _name(row.data_interval_end), miss._replace(tasks=others)
 
 
-def _is_scheduled(dag: Any, due: datetime) -> bool:
-    """Airflow also counts misses for the runs that would come after the DAG's end."""
+def _around(dag: Any, dates: set[datetime], now: datetime) -> Iterator[tuple[str, Miss]]:
+    """The misses of the runs that are under way, or that were due at these dates."""
     from pendulum import instance
 
-    interval = dag.timetable.infer_manual_data_interval(run_after=instance(due))
-    return not dag.end_date or interval.start <= dag.end_date
+    first = dag.timetable.infer_manual_data_interval(run_after=instance(min(dates))).start
+    rows = dag.get_dagruns_between(min([first, *dag.get_active_runs()]), now)
+    for row in rows:
+        is_suspect = row.data_interval_end in dates or row.state in ("queued", "running")
+        if is_suspect and (miss := _miss_of(dag, row, now)):
+            yield _name(row.data_interval_end), miss
+    # If no run blocked one that is not there, the DAG was paused or the scheduler skipped it.
+    last = max(dates)
+    to_come = takewhile(lambda due: due <= last, _not_created(dag))
+    for due in (due for due in to_come if due in dates):
+        deadline = due + min(_slas(dag).values())
+        blockers = [row for row in rows if _was_active(_run(row), due, deadline)]
+        if deadline < now and len(blockers) >= dag.max_active_runs:
+            tasks = _states(blockers[0].get_task_instances())
+            yield _name(due), Miss(_run(blockers[0]), deadline, tasks, is_of_next=True)
+
+
+def _not_created(dag: Any) -> Iterator[datetime]:
+    """When the runs after the last scheduled one are due."""
+    last = dag.get_last_dagrun(include_externally_triggered=False)
+    info = last and dag.next_dagrun_info(dag.get_run_data_interval(last), restricted=False)
+    while info and not (dag.end_date and info.logical_date > dag.end_date):
+        yield info.run_after
+        info = dag.next_dagrun_info(info.data_interval, restricted=False)
+
+
+def _miss_of(dag: Any, row: Any, now: datetime) -> Miss | None:
+    run, slas = _run(row), _slas(dag)
+    if run.kind != "scheduled" or not run.due or not missed_sla(run, run.due + min(slas.values())):
+        return None
+    tis = row.get_task_instances()
+    passed = [
+        run.due + slas[ti.task_id]
+        for ti in tis
+        if ti.task_id in slas and run.due + slas[ti.task_id] < _done_at(ti, now)
+    ]
+    return Miss(run, min(passed), _states(tis)) if passed and missed_sla(run, min(passed)) else None
+
+
+def _done_at(ti: Any, now: datetime) -> datetime:
+    return ti.end_date or now if ti.state in ("success", "skipped") else now
+
+
+def _was_active(run: Run, since: datetime, until: datetime) -> bool:
+    """Whether it counted towards `max_active_runs` for all of that time."""
+    has_begun = run.queued is not None and run.queued <= since
+    return run.kind != "backfill" and has_begun and (run.ended is None or run.ended > until)
+
+
+def _slas(dag: Any) -> dict[str, timedelta]:
+    return {task.task_id: task.sla for task in dag.tasks if task.sla}
+
+
+def _states(tis: Sequence[Any]) -> list[TaskState]:
+    return sorted(TaskState(ti.task_id, ti.map_index, ti.state) for ti in tis)
+
+
+def _name(due: datetime) -> str:
+    return due.astimezone(UTC).isoformat()
 
 
 def _run(row: Any) -> Run:

@@ -1,58 +1,48 @@
-"""Airflow 3 gives each run its deadlines, and calls back for each one that passes."""
+"""Airflow 3 gives each run a deadline, and calls back from the triggerer when it passes."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from importlib import import_module
 from typing import Any
 
-from airflow_bqmeta._airflow.compat import HAS_OWN_DEADLINES, VERSION
-from airflow_bqmeta._airflow.sla.runs import Miss, Run, missed_sla, was_active
+from airflow_bqmeta._airflow.compat import VERSION
+from airflow_bqmeta._airflow.sla.runs import Miss, Run, missed_sla
+from airflow_bqmeta._airflow.undocumented import task_states_in_triggerer
 from airflow_bqmeta.model.errors import InputError
 
+log = logging.getLogger(__name__)
 
-def dag_arguments(
-    within: timedelta, notifier: type, of_next: type, kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """Airflow builds `notifier(**kwargs)` for a late run, and `of_next` for a blocked one."""
+
+def dag_arguments(within: timedelta, notifier: type, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The reference is Airflow's own, since one of ours would have to run in the scheduler."""
     if VERSION < (3, 1):
         raise InputError(
             "Airflow 3.0 has neither SLAs nor deadline alerts. Use 2.11, or 3.1 or later."
         )
-    deadline = import_module("airflow.sdk.definitions.deadline")
-    alert, callback = deadline.DeadlineAlert, deadline.AsyncCallback
-    if not HAS_OWN_DEADLINES:
-        queued = deadline.DeadlineReference.DAGRUN_QUEUED_AT
-        return {"deadline": alert(queued, within, callback(notifier, kwargs))}
-    from airflow_bqmeta._airflow.sla.references import NEXT_RUN, NextRunDue, RunDue
-
-    seconds = {"within_seconds": within.total_seconds()}
+    if VERSION >= (3, 3):
+        from airflow import sdk
+    else:
+        from airflow.sdk.definitions import deadline as sdk  # type: ignore[no-redef]
+    # Airflow 3.3 takes both forms, but its Clear fails on a deadline that was given a timedelta.
+    interval: Any = within.total_seconds() if VERSION == (3, 3) else within
+    callback = sdk.AsyncCallback(notifier, kwargs)
     return {
-        "deadline": [
-            alert(RunDue(), within, callback(notifier, kwargs), name="SLA"),
-            alert(NextRunDue(), within, callback(of_next, kwargs | seconds), name=NEXT_RUN),
-        ]
+        "deadline": sdk.DeadlineAlert(sdk.DeadlineReference.DAGRUN_QUEUED_AT, interval, callback)
     }
 
 
-def misses(context: Mapping[str, Any]) -> Iterator[Miss]:
-    run, deadline = _run_and_deadline(context)
-    if missed_sla(run, deadline):
-        yield Miss(run, deadline)
-
-
-def misses_of_next(context: Mapping[str, Any], within: timedelta) -> Iterator[Miss]:
-    run, deadline = _run_and_deadline(context)
-    if was_active(run, deadline - within) and run.ended is None:
-        yield Miss(run, deadline, is_of_next=True)
-
-
-def _run_and_deadline(context: Mapping[str, Any]) -> tuple[Run, datetime]:
-    run = context["dag_run"]
-    due, queued, ended = (_time(run.get(key)) for key in ("run_after", "queued_at", "end_date"))
-    deadline = _time(context["deadline"]["deadline_time"])
-    assert deadline
-    names = run["dag_id"], run["dag_run_id"], run["run_type"], run["state"]
-    return Run(*names, due, queued, ended), deadline
+def tell_misses(context: Mapping[str, Any], tell: Callable[[Sequence[Miss]], None]) -> None:
+    given = context["dag_run"]
+    due, queued, ended = (_time(given.get(key)) for key in ("run_after", "queued_at", "end_date"))
+    names = given["dag_id"], given["dag_run_id"], given["run_type"], given["state"]
+    run, deadline = Run(*names, due, queued, ended), _time(context["deadline"]["deadline_time"])
+    if deadline and missed_sla(run, deadline):
+        try:
+            tasks = task_states_in_triggerer(run.dag_id, run.run_id)
+        except Exception as error:  # a bare message is better than none
+            log.warning("The run's tasks could not be read: %r", error)
+            tasks = []
+        tell([Miss(run, deadline, tasks)])
 
 
 def _time(value: datetime | str | None) -> datetime | None:

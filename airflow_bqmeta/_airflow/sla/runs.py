@@ -1,7 +1,10 @@
 """Whether a DAG run that passed its deadline is worth a message."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
+
+from airflow_bqmeta._airflow.compat import TaskState
 
 CATCHING_UP = timedelta(days=1)  # a scheduled run queued this long after it was due is an old one
 
@@ -20,6 +23,7 @@ class Run(NamedTuple):
 class Miss(NamedTuple):
     run: Run
     deadline: datetime
+    tasks: Sequence[TaskState] = ()  # those of `run`
     is_of_next: bool = False  # the late run is not created yet, and `run` holds it back
 
 
@@ -31,9 +35,3 @@ def missed_sla(run: Run, deadline: datetime) -> bool:
     # If its first attempt was late, that was reported when the deadline passed.
     is_rerun = run.is_cleared and run.queued is not None and run.queued > deadline
     return not (is_old or on_time or is_rerun or run.state == "failed")
-
-
-def was_active(run: Run, at: datetime) -> bool:
-    """Whether it counted towards `max_active_runs` at that time."""
-    has_begun = run.queued is not None and run.queued <= at
-    return run.kind != "backfill" and has_begun and (run.ended is None or run.ended > at)

@@ -11,7 +11,7 @@ from airflow_bqmeta.app.small_files import read_small_file
 from airflow_bqmeta.model.errors import InputError, suggest
 from airflow_bqmeta.policy.tblmonit.model import TableList
 from airflow_bqmeta.policy.tblmonit.parse import MAX_BYTES, parse_table_list
-from airflow_bqmeta.policy.values import parse_zone
+from airflow_bqmeta.policy.values import parse_zone_name
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def _zone_name(path: Path) -> str | None:
 
 def _zone(name: str, place: str) -> ZoneInfo:
     try:
-        return parse_zone(name)
+        return parse_zone_name(name)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
 

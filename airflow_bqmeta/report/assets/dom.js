@@ -3,7 +3,7 @@
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes || {})) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (name === "href" && value.startsWith("#")) node.href = addressOf(value);
+    else if (name === "href" && value.startsWith("#")) [node.href, node.dataset.place] = [addressOf(value), value];
     else if (value !== undefined && value !== null && value !== false) node.setAttribute(name, value);
   }
   node.append(...children.flat(Infinity).filter((child) => child || child === 0));

@@ -50,7 +50,7 @@ function moment(iso, now) {
 }
 
 // The names under Etc/ have their sign the wrong way round for most readers.
-const zoneName = (zone, iso) => (zone.startsWith("Etc/GMT") ? `UTC${iso.slice(19)}` : zone);
+const zoneName = (zone, iso) => (/^(Etc\/GMT|[+-])/.test(zone) ? `UTC${iso.slice(19)}` : zone);
 
 function between(from, to) {
   const minutes = Math.max(Math.floor((Date.parse(to) - Date.parse(from)) / 6e4), 0);

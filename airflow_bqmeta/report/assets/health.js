@@ -24,7 +24,7 @@ function healthSite(data) {
     // A served page takes its time from the server's clock, since the reader's may be wrong.
     now: () => new Date(data.is_live ? Date.parse(data.built) + Date.now() - data.readAt : Math.max(Date.now(), Date.parse(data.built))).toISOString(),
     get stale() {
-      return Date.parse(this.now()) - Date.parse(data.at) > data.allowed_seconds * 1000;
+      return Boolean(data.stopped) || Date.parse(this.now()) - Date.parse(data.at) > data.allowed_seconds * 1000;
     },
     async open(name) {
       const { part, source } = byName.get(name);
@@ -38,8 +38,11 @@ function healthSite(data) {
   };
 }
 
+const stoppedBanner = (site) =>
+  banner("warn", `The ${site.is_monitors ? "monitor" : "snapshot task"} has stopped`, `${site.stopped} This page shows its last result, of ${moment(site.at, site.now())}, and no later changes.`);
+
 const staleBanner = (site) =>
-  banner(
+  site.stopped ? stoppedBanner(site) : banner(
     "warn",
     `The last snapshot is ${between(site.at, site.now())} old`,
     `This page shows the state on ${moment(site.at, site.now())}, and no later changes. ` +

@@ -20,15 +20,15 @@ async function askText(address, options) {
 
 // Gives null if nothing has changed.
 async function newerData(data) {
-  const query = new URLSearchParams(location.search);
-  if (data.history) query.set("history", data.history);
-  if (data.version && Date.now() - data.readAt < WHOLE_AFTER_MS) query.set("version", data.version);
+  const asked = queryNow();
+  const query = new URLSearchParams(asked);
+  if (data.version && asked === data.asked && Date.now() - data.readAt < WHOLE_AFTER_MS) query.set("version", data.version);
   const answer = await ask(`?${query}`);
   if (answer.status === 204) return null;
   // Only the data is parsed: the page's own style would break our security policy.
   const blocks = (await answer.text()).match(/<script type="text\/plain" class="data">[^<]*<.script>/g);
   if (!blocks) throw new Error(`Airflow answered ${answer.status}.`);
-  return readData(new DOMParser().parseFromString(blocks.join(""), "text/html"));
+  return { ...(await readData(new DOMParser().parseFromString(blocks.join(""), "text/html"))), asked };
 }
 
 function sendAction(site, action) {

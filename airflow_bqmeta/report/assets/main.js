@@ -15,13 +15,13 @@ function setUpTheme() {
 
 function topBar(site, place, themeButton) {
   const tab = (label, href, current) => h("a", { href, "aria-current": current && "page" }, label);
-  const sources = site.histories?.length > 1 && h("select", { "aria-label": "History", onchange: (event) => chooseHistory(event.target.value) }, site.histories.map((name) => h("option", { selected: name === site.history && "" }, name)));
+  const sources = site.histories?.length > 1 && h("select", { "aria-label": "History", onchange: (event) => chooseHistory(event.target.value, site) }, site.histories.map((name) => h("option", { selected: name === site.history && "" }, name)));
   const when = site.view === "run" ? "Checked" : site.is_monitors ? "Last run" : "Last snapshot";
   return h(
     "div.bar",
     site.home && h("a", { href: site.home }, "← Airflow"),
     h("span.brand", site.title),
-    sources || h("span.faint.scope", site.subtitle || site.projects?.join(", ")),
+    sources || (site.subtitle ? h("span.faint.scope.whole", site.subtitle) : h("span.faint.scope", site.projects?.join(", "))),
     site.view === "health" && site.at && h("nav", tab("Health", "#", !["tables", "table", "storage"].some((key) => place.has(key))), tab("Tables", "#tables", place.has("tables") || place.has("table")), tab("Storage", "#storage", place.has("storage"))),
     h("span.when", site.at && [h("span.faint", `${when} `), moment(site.at, site.built), site.zone && h("span.faint", ` ${zoneName(site.zone, site.at)}`), site.now && h("span.faint", `, ${between(site.at, site.now())} ago`)]),
     themeButton,
@@ -29,9 +29,9 @@ function topBar(site, place, themeButton) {
 }
 
 // The choice is in the address, and so in each link.
-function chooseHistory(history) {
-  host.history.pushState({ ...host.history.state, bqmeta: {} }, "", `?${new URLSearchParams({ history })}`);
-  location.reload();
+function chooseHistory(history, site) {
+  goTo(`${host.location.pathname}?${new URLSearchParams({ history })}`, {});
+  site.refresh();
 }
 
 function viewOf(site, place) {
@@ -68,11 +68,12 @@ async function main() {
     const before = site;
     try {
       const newer = data.is_live && (await newerData(data));
-      if (newer) take(newer);
+      if (newer && newer.asked === queryNow()) take(newer);
       trouble = null;
     } catch (error) {
       trouble = error.message;
     }
+    if (!drawn || site.asked !== before.asked) return draw();
     if (site !== before || site.stale !== drawn.stale || trouble !== drawn.trouble) {
       keepView();
       return draw();
@@ -80,11 +81,10 @@ async function main() {
     top.querySelector(".when").replaceWith(topBar(site, placeNow(), null).querySelector(".when"));
   }
 
-  // Airflow's frame has an address of its own, which lacks the choice of a history.
-  const history = new URLSearchParams(host.location.search).get("history");
-  take(history && data.history && history !== data.history ? await newerData({ history }) : data);
-  followPlace(draw);
-  await draw();
+  const follow = () => (data.is_live && data.asked !== queryNow() ? refresh() : draw());
+  take({ ...data, asked: String(new URLSearchParams(location.search)) });
+  followPlace(follow);
+  await follow();
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, LOOK_SECONDS[data.view] * 1000));

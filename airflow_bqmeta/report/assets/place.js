@@ -3,13 +3,33 @@
 // In Airflow's frame, the address that people see and copy is Airflow's.
 const host = window.frameElement ? parent : window;
 
+// Once the menu's page has loaded, Airflow copies the frame's address over its own.
+if (host !== window && location.pathname.endsWith("/health")) history.replaceState(null, "", location.pathname + host.location.search + host.location.hash);
+
+// What Airflow's address asks for. After Back, the frame's own address may be that of another run.
+function queryNow() {
+  const query = new URL(window.frameElement?.src || location.href).searchParams;
+  const chosen = new URLSearchParams(host.location.search);
+  for (const key of ["history", "region_id", "region_index"]) chosen.has(key) ? query.set(key, chosen.get(key)) : query.delete(key);
+  return String(query);
+}
+
 const placeNow = () => new URLSearchParams(host.location.hash.slice(1));
 const addressOf = (hash) => host.location.href.split("#")[0] + hash;
+const isOurs = () => host === window || host.location.pathname.includes("/plugin/bqmeta");
 const hashOf = (place) => `#${String(new URLSearchParams(place)).replace(/=(?=&|$)/g, "")}`;
 const tableHref = (name) => hashOf({ table: name });
 
 const kept = () => host.history.state?.bqmeta || {};
-const keep = (changes, address) => host.history.replaceState({ ...host.history.state, bqmeta: { ...kept(), ...changes } }, "", address);
+
+let followed = host.location.href;
+
+function goTo(address, state, method = "pushState") {
+  host.history[method]({ ...host.history.state, bqmeta: state }, "", address);
+  if (address) followed = host.location.href;
+}
+
+const keep = (changes, address) => goTo(address, { ...kept(), ...changes }, "replaceState");
 const replacePlace = (place) => keep({}, addressOf(hashOf(place)));
 
 const FOCUSABLE = "main :is(a, button, input, select, summary, [tabindex])";
@@ -30,23 +50,26 @@ function restoreView() {
 // `draw` is called whenever the place has changed.
 function followPlace(draw) {
   document.addEventListener("click", (event) => {
-    const link = event.target.closest("a[href]");
-    if (!link?.href.startsWith(addressOf("#")) || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    const link = event.target.closest("a[data-place]");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     if (link.matches(".back") && kept().hasEarlier) return host.history.back();
     keepView();
-    host.history.pushState({ ...host.history.state, bqmeta: { hasEarlier: true } }, "", link.href);
+    goTo(addressOf(link.dataset.place), { hasEarlier: true });
     draw().then(() => document.querySelector("main").focus({ preventScroll: true }));
   });
-  const path = host.location.pathname;
-  const onPop = () => host.location.pathname === path && draw();
+  const onPop = () => {
+    followed = host.location.href;
+    if (isOurs()) draw();
+  };
   host.addEventListener("popstate", onPop);
+  setInterval(() => host.location.href !== followed && onPop(), 200); // Airflow's own links fire no event
   addEventListener("pagehide", (event) => event.persisted || host.removeEventListener("popstate", onPop));
   let timer;
   addEventListener("scroll", () => {
     clearTimeout(timer);
     timer = setTimeout(keepView, 150);
   });
-  host.addEventListener("beforeunload", () => window.frameElement?.isConnected !== false && host.location.pathname === path && keepView());
+  host.addEventListener("beforeunload", () => window.frameElement?.isConnected !== false && isOurs() && keepView());
   if (host === window) history.scrollRestoration = "manual";
 }

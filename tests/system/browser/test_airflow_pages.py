@@ -19,6 +19,7 @@ from airflow_bqmeta.app.run import run_and_tell
 from airflow_bqmeta.destinations.slack import Slack
 from tests.builders import LONG_AGO
 from tests.report.reading import data_of
+from tests.system.users import User, add_users
 
 pytestmark = pytest.mark.browser
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -26,38 +27,62 @@ expect = pytest.importorskip("playwright.sync_api").expect
 MART, WATCHER = "bqmeta_gated_mart", "bqmeta_on_table_update"
 SOURCE = f"{MONITOR} / monitor"
 MUTE = {"verb": "mute", "source": SOURCE, "target": "acme-prod.raw_ads.spend", "reason": "known"}
-WAITING_DAG = """
+VIEWER = User("viewer", (MONITOR, DAILY, MART))
+OUTSIDER = User("outsider", (MART,), (MART,))
+MORE_DAGS = """
 from datetime import datetime
 from airflow.providers.common.compat.sdk import DAG
+from airflow_bqmeta.operators import *
 from airflow_bqmeta.sensors import BigQueryFreshnessSensor
 
 with DAG("waits", schedule="@once", start_date=datetime(2025, 1, 1)):
     BigQueryFreshnessSensor(
-        task_id="wait", tables="other.d.t", max_age="6h", deferrable=True, poke_interval=1
+        task_id="wait", tables=["other.d.t", "other.d.u"], max_age="6h", deferrable=True,
+        poke_interval=5,
     )
+
+class Subclass(BigQueryFreshnessCheckOperator):
+    pass
+
+with DAG("by_hand", schedule=None):
+    Subclass(task_id="gate", tables="other.d.{{ run_id }}", max_age="6h")
+
+with DAG("second", schedule=None):
+    BigQueryMetadataSnapshotOperator(task_id="snapshot", projects="other")
 """
 
 
-def add_users_and_a_sensor(home):
-    home.viewer = home.add_user("viewer", dags=[MONITOR, DAILY, MART])
-    home.outsider = home.add_user("outsider", dags=[MART], may_edit=True)
-    (home.dags / "waits.py").write_text(WAITING_DAG)
-    Scene(home.env["BIGQUERY_EMULATOR_HOST"]).table("other.d.t", 5, LONG_AGO)
+def prepare(home):
+    add_users(home.env, [VIEWER, OUTSIDER])
+    (home.dags / "waits.py").write_text(MORE_DAGS)
+    for name in "tu":
+        Scene(home.env["BIGQUERY_EMULATOR_HOST"]).table(f"other.d.{name}", 5, LONG_AGO)
 
 
 @pytest.fixture(scope="module")
 def show():
-    with running_show(serve=True, say=print, prepare=add_users_and_a_sensor) as show:
-        show.home, show.cookies = show.airflow.home, {}
+    with running_show(serve=True, say=print, prepare=prepare) as show:
+        show.home, show.api, show.cookies = show.airflow.home, show.airflow.api, {}
         assert show.outcome().mistakes == []
         # A new hour would start another run in the middle of a test.
-        show.home.query("UPDATE dag SET is_paused = true WHERE dag_id = ?", MONITOR)
-        show.airflow.wait_until(lambda: not is_running(show, MONITOR), "the monitor")
+        show.api.call("PATCH", "dags", MONITOR, body={"is_paused": True}, update_mask="is_paused")
+        wait_for_runs(show, MONITOR)
         yield show
 
 
-def is_running(show, dag_id):
-    return any(run["state"] == "running" for run in show.home.runs(dag_id))
+def wait_for_runs(show, dag_id):
+    """Gives the states in which they ended."""
+
+    def states():
+        found = [run["state"] for run in show.api.runs(dag_id)]
+        return not {"running", "queued"}.intersection(found) and found
+
+    return show.airflow.wait_until(states, f"the runs of {dag_id}")
+
+
+def trigger(show, dag_id, run_id):
+    body = {"dag_run_id": run_id, **({"logical_date": None} if AIRFLOW_3 else {})}
+    show.api.call("POST", "dags", dag_id, "dagRuns", body=body)
 
 
 def log_in(page, show, user):
@@ -74,7 +99,7 @@ def log_in(page, show, user):
 
 
 def run_id(show, dag_id):
-    return show.home.runs(dag_id)[0]["run_id"]
+    return show.api.runs(dag_id)[0]["dag_run_id"]
 
 
 def tab_url(show, dag_id, task_id):
@@ -104,10 +129,10 @@ def look_now(view):
 
 
 def test_every_example_runs(show):
-    assert show.airflow.wait_for_run(MART) == "success"
+    assert wait_for_runs(show, MART) == ["success"]
     if AIRFLOW_VERSION >= (3, 3):
-        show.airflow.wait_until(lambda: show.go_on() or show.home.runs(WATCHER), "the watcher")
-        assert show.airflow.wait_for_run(WATCHER) == "success"
+        show.airflow.wait_until(lambda: show.go_on() or show.api.runs(WATCHER), "the watcher")
+        assert wait_for_runs(show, WATCHER) == ["success"]
 
 
 def test_the_cli_line_works_as_it_is_printed(show, tmp_path):
@@ -124,7 +149,7 @@ def test_the_cli_line_works_as_it_is_printed(show, tmp_path):
 def test_slack_the_log_the_tab_and_the_page_count_alike(page, show):
     assert "12 tables failing, 2 warnings" in show.outcome().messages[-1][1]
     assert "12 tables failing, 2 warnings" in show.home.task_logs(MONITOR)
-    log_in(page, show, show.home.viewer)
+    log_in(page, show, VIEWER)
     open_task(page, show, MONITOR, "monitor")
     if AIRFLOW_3:
         page.get_by_role("link", name="BigQuery findings").click()
@@ -156,11 +181,14 @@ def test_a_search_and_a_table_are_in_airflows_address_and_outlast_a_reload(page,
 
 def test_a_waiting_sensor_says_what_for_and_its_tab_follows_it(page, show):
     log_in(page, show, show.home.admin)
-    show.airflow.wait_until(lambda: show.home.runs("waits"), "the sensor")
+    show.airflow.wait_until(lambda: show.api.runs("waits"), "the sensor")
     page.goto(tab_url(show, "waits", "wait"))
+    expect(page.locator("h1")).to_have_text("Waiting for 2 tables")
+    Scene(show.sandbox.url).table("other.d.t", 9)
     expect(page.locator("h1")).to_have_text("Waiting for 1 table")
     expect(page.locator(".miss")).to_contain_text("Limit6 hours")
-    Scene(show.sandbox.url).table("other.d.t", 9)
+    assert "Waiting for other.d.u" in show.home.task_logs("waits")
+    Scene(show.sandbox.url).table("other.d.u", 9)
     expect(page.locator("h1")).to_have_text("Nothing failed")
 
 
@@ -189,9 +217,11 @@ def test_mute_unmute_and_accept_are_recorded_under_the_users_name(page, show):
 
 
 def test_an_open_page_follows_slack_when_a_source_is_mended(page, show):
-    view = open_health(page, show, show.home.viewer)
+    view = open_health(page, show, VIEWER)
     expect(view.locator(".incident").first).to_contain_text("3 tables downstream")
-    show.stage.add_late_rows("acme-prod.raw_app.payments", 9_500)
+    payments = "acme-prod.raw_app.payments"
+    a_week_ago = [write for write in show.stage._writes if write.name == payments][-7]
+    show.stage.add_late_rows(payments, a_week_ago.loaded)
     run_and_tell(show.stage.session(), [Slack.connect(show.slack.webhook_url)])
     assert "1 recovered" in show.slack.render(show.slack.messages[-1])
     look_now(view)
@@ -228,7 +258,7 @@ def test_someone_who_is_not_logged_in_is_refused(show):
 
 
 def test_a_viewer_reads_but_has_no_buttons_and_is_refused(page, show):
-    view = open_health(page, show, show.home.viewer)
+    view = open_health(page, show, VIEWER)
     expect(view.locator(".incident").first).to_be_visible()
     expect(view.locator(".actions")).to_have_count(0)
     assert {page.request.get(url).status for url in pages(show)} == {200}
@@ -237,7 +267,7 @@ def test_a_viewer_reads_but_has_no_buttons_and_is_refused(page, show):
 
 
 def test_a_user_of_another_dag_is_refused(page, show):
-    log_in(page, show, show.home.outsider)
+    log_in(page, show, OUTSIDER)
     assert {page.request.get(url).status for url in pages(show)} == {403}
     assert page.request.get(tab_url(show, MART, "check_mart")).status == 200
     for source in (SOURCE, f"{MART} / check_mart"):
@@ -259,17 +289,18 @@ def test_another_sites_request_and_a_bad_one_are_refused(page, show):
     assert data_of(page.content())["mutes"] == []
 
 
+@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2's API edits no XCom")
 def test_an_edited_xcom_cannot_point_the_page_elsewhere(page, show):
-    elsewhere = json.dumps({"table": "other.bqmeta.t", "source": '{"projects": ["other"]}'})
-    sql = "UPDATE xcom SET value = ? WHERE dag_id = ? AND key = 'bqmeta_page'"
-    show.home.query(sql, elsewhere if AIRFLOW_3 else elsewhere.encode(), MONITOR)
+    elsewhere = {"table": "other.bqmeta.t", "job_project": "other"}
+    task = "dags", MONITOR, "dagRuns", run_id(show, MONITOR), "taskInstances", "monitor"
+    show.api.call("PATCH", *task, "xcomEntries", "bqmeta_page", body={"value": elsewhere})
     log_in(page, show, show.home.admin)
     data = data_of(page.request.get(f"{show.home.url}/bqmeta/health").text())
     assert (data["histories"], data["projects"]) == (["acme-prod.bqmeta"], ["acme-prod"])
 
 
 def test_a_history_that_cannot_be_read_is_said_and_the_page_comes_back(page, show):
-    log_in(page, show, show.home.viewer)
+    log_in(page, show, VIEWER)
     show.sandbox.deny("acme-prod", "bqmeta")
     try:
         page.goto(f"{show.home.url}/bqmeta/health")
@@ -283,7 +314,7 @@ def test_a_history_that_cannot_be_read_is_said_and_the_page_comes_back(page, sho
 
 def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
     def task():
-        return show.home.tasks(DAILY)["growth"]
+        return next(t for t in show.api.tasks(show.api.runs(DAILY)[0]) if t["task_id"] == "growth")
 
     log_in(page, show, show.home.admin)
     tab = page.context.new_page()
@@ -308,3 +339,67 @@ def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
         page.get_by_role("menuitem", name=re.compile(state, re.IGNORECASE)).click()
         page.get_by_role("dialog").get_by_role("button", name=re.compile("^(Confirm|Mark)")).click()
         show.airflow.wait_until(lambda state=state: task()["state"] == state, f"Mark {state}")
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 has no tabs")
+def test_a_tab_names_its_run_and_agrees_with_airflows_header_after_back(page, show):
+    log_in(page, show, show.home.admin)
+    for name in "tu":
+        trigger(show, "by_hand", name)
+    wait_for_runs(show, "by_hand")
+    page.goto(f"{show.home.url}/dags/by_hand/runs/t/tasks/gate")
+    page.get_by_role("link", name="BigQuery findings").click()  # though its class is the user's
+    tab = page.frame_locator("iframe")
+    expect(tab.locator(".scope")).to_have_text("by_hand / gate · t")
+    page.locator("a[href*='/runs/u/tasks/gate']").first.click()
+    expect(tab.locator(".scope")).to_have_text("by_hand / gate · u")
+    page.evaluate("history.back()")  # it takes only the frame back
+    page.wait_for_function("frames[0].location.search.includes('run_id=t')")
+    expect(tab.locator(".scope")).to_have_text("by_hand / gate · u")
+    expect(tab.locator("main")).to_contain_text("d.u")
+    assert "/runs/u/" in page.url
+
+
+@pytest.mark.skipif(AIRFLOW_VERSION < (3, 4), reason="before 3.4, a tab is on every task")
+def test_another_providers_task_has_no_tab_of_ours(page, show):
+    log_in(page, show, show.home.admin)
+    ours = page.get_by_role("link", name="BigQuery findings")
+    open_task(page, show, MART, "check_mart")
+    expect(ours).to_be_visible()
+    page.locator("a[href*='/tasks/build_mart']").last.click()
+    expect(ours).to_have_count(0)
+    expect(page.get_by_role("link", name="XCom")).to_be_visible()
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 shows the page in no frame")
+def test_a_link_works_after_the_menu_entry_was_pressed_twice(page, show):
+    view = open_health(page, show, VIEWER)
+    view.get_by_role("link", name="Storage").click()
+    page.locator("a[href$='/plugin/bqmeta']").click()
+    view.locator(".list").get_by_role("link", name="raw_app.orders").click()
+    for _ in range(2):
+        expect(view.locator("h1")).to_have_text("acme-prod.raw_app.orders")
+        assert len(page.frames) == 2
+        page.reload()
+
+
+def test_a_second_history_outlasts_a_reload(page, show):
+    trigger(show, "second", "once")
+    wait_for_runs(show, "second")
+    view = open_health(page, show, show.home.admin)
+    view.get_by_label("History").select_option("other.bqmeta")
+    view.locator(".list").get_by_role("link", name="d.t", exact=True).click()
+    page.reload()
+    expect(view.locator("h1")).to_have_text("other.d.t")
+    expect(view.get_by_label("History")).to_have_value("other.bqmeta")
+
+
+def test_when_the_monitors_file_breaks_its_last_result_is_shown_as_stopped(page, show):
+    log_in(page, show, VIEWER)
+    page.goto(f"{show.home.url}/bqmeta/health")
+    (show.home.dags / f"{MONITOR}.py").write_text("from airflow import DAG, nothing")
+    # The snapshots of the daily DAG go on, and must not hide it.
+    expect(page.locator("main")).to_contain_text(re.compile(f"{SOURCE} has stopped.*DAG's file"))
+    (show.home.dags / f"{DAILY}.py").unlink()
+    expect(page.locator("h1").first).to_have_text("The monitor has stopped")
+    expect(page.locator("h1").last).to_contain_text("tables were failing")

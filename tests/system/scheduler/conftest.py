@@ -1,6 +1,7 @@
 """One real Airflow for all the scheduler tests."""
 
 import json
+import os
 import re
 import struct
 from contextlib import ExitStack
@@ -10,14 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from airflow_bqmeta._demo.airflow_home import AIRFLOW_3, AIRFLOW_VERSION, AirflowHome
-from airflow_bqmeta._demo.services import Services
+from airflow_bqmeta._demo.airflow_home import AIRFLOW_3, AIRFLOW_VERSION
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.scene import Scene
 from airflow_bqmeta._sandbox.slack import SlackStandIn
+from tests.system.scheduler.home import OpenHome, QuickServices
 from tests.system.scheduler.postgres import PostgresHome, running_postgres
 
-TIMEOUT_SECONDS = 420
+TIMEOUT_SECONDS = int(os.environ.get("BQMETA_TEST_PATIENCE_MS", 420_000)) / 1000
 TODAYS_RUN = 1 if AIRFLOW_3 else 2  # of a daily scenario; Airflow 2 has yesterday's before it
 _PARSER = "DAG_PROCESSOR" if AIRFLOW_3 else "SCHEDULER"
 _OF_DAG = "ti_id IN (SELECT id FROM task_instance WHERE dag_id = ?)" if AIRFLOW_3 else "dag_id = ?"
@@ -29,7 +30,13 @@ class Cluster:
         self.began = datetime.now(UTC).replace(microsecond=0)
         for table in ("awaited", "growing", "stale", "slow", "orders", "refunds"):
             self.scene.table(f"p.raw.{table}", rows=10, modified=self.began - timedelta(hours=12))
-        for table in ("raw.midnight", "raw.yesterdays", "reschedule.t", "deferrable.t"):
+        for table in (
+            "raw.midnight",
+            "raw.cleared",
+            "raw.yesterdays",
+            "reschedule.t",
+            "deferrable.t",
+        ):
             self.scene.table(f"p.{table}", rows=10, modified=self.began - timedelta(hours=22))
         self.zones = folder / "zones"
         self.set_zone(midnight=self.began + timedelta(days=9))
@@ -43,7 +50,7 @@ class Cluster:
         self._settings = {}
         self.configure(began=self.began.isoformat())
         self.home.add_dags(Path(__file__).with_name("scenarios.py"))
-        self.services = Services(self.home, triggerer=True)
+        self.services = QuickServices(self.home, triggerer=True)
 
     def set_zone(self, midnight):
         """In `Test/Evening` it is past 20:00 as the tests begin, until its clocks go on by 5h."""
@@ -88,7 +95,24 @@ class Cluster:
         return self.home.tasks(dag_id).get(task_id, {}).get("state")
 
     def wait_for_run(self, dag_id, number=1):
-        return self.services.wait_for_run(dag_id, number, TIMEOUT_SECONDS)
+        """Gives the state in which the DAG's first run, or a later one, ended."""
+
+        def state():
+            states = [run["state"] for run in self.home.runs(dag_id)][number - 1 : number]
+            return next((s for s in states if s in ("success", "failed")), None)
+
+        return self.wait_until(state, f"run {number} of {dag_id} to end")
+
+    def clear(self, dag_id, task_id):
+        """As the UI does, in the latest run."""
+        run_id = self.home.runs(dag_id)[-1]["run_id"]
+        body = {"dag_run_id": run_id, "task_ids": [task_id], "reset_dag_runs": True}
+        body |= {"dry_run": False, "only_failed": False}
+        self.services.api.call("POST", "dags", dag_id, "clearTaskInstances", body=body)
+
+    def trigger(self, dag_id, run_id):
+        body = {"dag_run_id": run_id, **({"logical_date": None} if AIRFLOW_3 else {})}
+        self.services.api.call("POST", "dags", dag_id, "dagRuns", body=body)
 
     def wait_for_todays_run(self, dag_id):
         return self.wait_for_run(dag_id, TODAYS_RUN)
@@ -107,8 +131,9 @@ class Cluster:
         self.wait_until(lambda: looks() >= before + 3, f"looks at {table}")
 
     def variables_of(self, dag_id):
+        """What each of the DAG's Variables is for."""
         sql = "SELECT key FROM variable WHERE description LIKE ?"
-        return self.home.query(sql, f"% {dag_id} %")
+        return [row["key"].rpartition("_")[0] for row in self.home.query(sql, f"% {dag_id}.%")]
 
     def messages(self, dag_id):
         texts = map(self.slack.render, list(self.slack.messages))
@@ -151,7 +176,7 @@ class Cluster:
     def look_for_misses(self, dag_id):
         """Airflow 2 looks only while a run of the DAG is under way."""
         if not AIRFLOW_3:
-            self.home.cli("dags", "trigger", dag_id)
+            self.trigger(dag_id, f"look_{datetime.now(UTC):%H%M%S%f}")
 
     def misses(self, dag_id):
         """For each miss that Airflow has on its books, whether our callback has run through."""
@@ -180,10 +205,12 @@ class Cluster:
 def cluster(tmp_path_factory):
     with ExitStack() as stack:
         sandbox, slack = stack.enter_context(BigQuerySandbox()), stack.enter_context(SlackStandIn())
-        home = AirflowHome
+        home = OpenHome
         if not AIRFLOW_3:
             home = partial(PostgresHome, stack.enter_context(running_postgres()))
         cluster = Cluster(home, tmp_path_factory.mktemp("airflow"), sandbox, slack)
+        slack.inject(500, times=None, match="during_outage")
+        cluster.home.move_connections_to_database()
         cluster.backfill("backfilled")
         stack.enter_context(cluster.services)
         cluster.configure(held_from=(datetime.now(UTC) + timedelta(seconds=30)).isoformat())

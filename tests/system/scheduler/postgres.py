@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from airflow_bqmeta._demo.airflow_home import AirflowHome
 from airflow_bqmeta._demo.processes import free_port
+from tests.system.scheduler.home import OpenHome
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def running_postgres():
             control("stop", "--mode", "immediate")
 
 
-class PostgresHome(AirflowHome):
+class PostgresHome(OpenHome):
     def __init__(self, url, *arguments, env, **keys):
         parallel = {
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url,

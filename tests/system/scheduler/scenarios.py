@@ -1,6 +1,8 @@
 """The DAGs that the scheduler tests run side by side. Copied beside a `settings.json`."""
 
 import json
+import os
+import signal
 import time
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -47,14 +49,15 @@ with DAG("rescheduled", **ONCE):
     hourly = {"mode": "reschedule", "poke_interval": 3600}  # the test hastens the second poke
     BigQueryGrowthSensor(task_id="wait", tables="p.raw.growing", since=BEGAN, min_rows=5, **hourly)
 
-with DAG("midnight", **ONCE):
-    BigQueryGrowthSensor(
-        task_id="wait",
-        tables="p.raw.midnight",
-        min_rows=1000,
-        timezone="{{ 'Test/Evening' }}",
-        **hourly,
-    )
+for name in ("midnight", "cleared"):
+    with DAG(name, **ONCE):
+        BigQueryGrowthSensor(
+            task_id="wait",
+            tables=f"p.raw.{name}",
+            min_rows=1000,
+            timezone="{{ 'Test/Evening' }}",
+            **hourly,
+        )
 
 NIGHT = f"Etc/GMT{(BEGAN.hour - 2 + 12) % 24 - 12:+}"  # where it is past 02:00
 with DAG("at_night", schedule="@once", start_date=pendulum.datetime(2025, 1, 1, tz=NIGHT)):
@@ -64,7 +67,8 @@ for name, mode in {
     "reschedule": hourly,
     "deferrable": {"deferrable": True, "poke_interval": 1},
 }.items():
-    with DAG(f"retried_{name}", **ONCE, default_args={"retries": 1, "retry_delay": timedelta()}):
+    retried = sla_alert("1d", default_args={"retries": 1, "retry_delay": timedelta()})
+    with DAG(f"retried_{name}", **ONCE, **retried):  # its deadline must not break Clear
         BigQueryGrowthSensor(
             task_id="wait", tables=f"p.{name}.t", since=BEGAN, min_rows=1000, **mode
         )
@@ -72,6 +76,19 @@ for name, mode in {
 with DAG("gated", **ONCE, default_args={"retries": 3, **TELL_SLACK}):
     gate = BigQueryFreshnessCheckOperator(task_id="gate", tables="p.raw.stale", max_age="6h")
     gate >> EmptyOperator(task_id="build")
+
+with DAG("during_outage", **ONCE, default_args=TELL_SLACK):
+    BigQueryFreshnessCheckOperator(task_id="gate", tables="p.raw.stale", max_age="6h")
+
+with DAG("killed", **ONCE, default_args=TELL_SLACK):
+
+    @task
+    def lose_its_worker():
+        if AIRFLOW_3:  # a supervisor that outlives its task calls no callback
+            os.kill(os.getppid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    lose_its_worker()
 
 with DAG("told_by_dag", **ONCE, **TELL_SLACK):
     BigQueryFreshnessCheckOperator(task_id="gate", tables="p.raw.stale", max_age="6h")
@@ -130,7 +147,7 @@ if KEEPS_ASSET_STATE:
     for name in ("orders", "refunds"):
         trigger = BigQueryTableUpdatedTrigger(table=f"p.raw.{name}", poke_interval=1)
         asset = Asset(f"bigquery://p/raw/{name}", watchers=[AssetWatcher(name, trigger)])
-        with DAG(f"on_{name}", schedule=[asset]):
+        with DAG(f"on_{name}", schedule=[asset], **sla_alert("1h")):
             EmptyOperator(task_id="build")
 
     # A check that names a watched table in full, in a DAG that is read after the watcher's.

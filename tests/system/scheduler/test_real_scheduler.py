@@ -34,20 +34,26 @@ def test_a_rescheduled_sensor_remembers_the_rows_that_it_counts_from(cluster):
     cluster.poke_again("rescheduled")
 
     assert cluster.wait_for_run("rescheduled") == "success"
-    assert cluster.variables_of("rescheduled") == []
+    assert cluster.variables_of("rescheduled") == ["bqmeta_waited"]
 
 
-def test_a_sensors_period_and_count_hold_across_midnight(cluster):
-    cluster.poke_again("midnight")
-    write(cluster, "midnight", rows=510)
-    cluster.poke_again("midnight")
+def test_a_sensors_period_and_count_hold_across_midnight_and_clear(cluster):
+    def poke_both(rows=None):
+        for name in ("midnight", "cleared"):
+            if rows:
+                write(cluster, name, rows=rows)
+            cluster.poke_again(name)
+
+    poke_both()
+    poke_both(rows=510)
     cluster.set_zone(midnight=datetime.now(UTC))
-    cluster.poke_again("midnight")
-    assert cluster.state("midnight", "wait") != "success"
-    write(cluster, "midnight", rows=1010)
-    cluster.poke_again("midnight")
+    cluster.wait_for_worker("cleared")
+    cluster.clear("cleared", "wait")
+    poke_both()
+    assert "success" not in (cluster.state("midnight", "wait"), cluster.state("cleared", "wait"))
+    poke_both(rows=1010)
 
-    assert cluster.wait_for_run("midnight") == "success"
+    assert cluster.wait_for_run("midnight") == cluster.wait_for_run("cleared") == "success"
 
 
 def test_a_bare_sensor_waits_for_a_write_in_its_dags_day(cluster):
@@ -79,13 +85,13 @@ def test_a_sensors_count_holds_across_a_retry_and_clear(cluster, mode):
     cluster.sandbox.inject("denied", match=f"/{mode}/tables/t", times=1 + (mode == "deferrable"))
     look_again()
     waits_in_try(2)
-    cluster.home.cli("tasks", "clear", dag_id, "--yes")
+    cluster.clear(dag_id, "wait")
     waits_in_try(3)
     cluster.scene.table(f"p.{mode}.t", rows=1010, modified=datetime.now(UTC))
     look_again()
 
     assert cluster.wait_for_run(dag_id) == "success"
-    assert cluster.variables_of(dag_id) == []
+    assert cluster.variables_of(dag_id) == ["bqmeta_waited"]
 
 
 def test_a_stale_table_fails_the_gate_without_a_retry_and_slack_gets_one_message(cluster):
@@ -109,6 +115,18 @@ def test_a_dags_own_failure_callback_names_the_task_and_the_table(cluster):
     assert "p.raw.stale" in message
 
 
+def test_a_killed_task_is_called_so(cluster):
+    def is_noticed():
+        if AIRFLOW_3:  # it would wait five minutes for a heartbeat
+            sql = "UPDATE task_instance SET last_heartbeat_at = ? WHERE dag_id = ? AND state = ?"
+            cluster.home.query(sql, "2025-01-01 00:00:00.000000", "killed", "running")
+        return cluster.messages("killed")
+
+    cluster.wait_until(is_noticed, "the scheduler to miss the task")
+    [message] = cluster.settled_messages("killed", at_least=1)
+    assert "The task was killed" in message and "{" not in message
+
+
 def test_a_slow_dag_gives_exactly_one_sla_message(cluster):
     cluster.wait_until(lambda: cluster.is_on_todays_run("slow"), "today's run")
     cluster.configure(slow=2)
@@ -127,8 +145,7 @@ def test_a_run_on_time_gives_no_message_even_when_it_is_cleared_after_its_deadli
     ended = datetime.now(UTC)
     (hold := cluster.home.dags / "on_time.hold").touch()
     cluster.configure(on_time=(ended - cluster.began).total_seconds())
-    today = f"{cluster.began - timedelta(hours=30):%FT%T+00:00}"
-    cluster.home.cli("tasks", "clear", "on_time", "--yes", "--start-date", today)
+    cluster.clear("on_time", "build")
     cluster.wait_until(lambda: cluster.state("on_time", "build") == "running", "the second try")
     if not AIRFLOW_3:
         cluster.wait_for_misses("on_time")
@@ -150,9 +167,8 @@ def test_a_backfill_gives_no_sla_message(cluster):
     assert cluster.wait_for_run("backfilled", 2) == "success"
     assert [run["run_type"] for run in cluster.home.runs("backfilled")] == ["backfill"] * 2
 
-    if not AIRFLOW_3:  # where a backfill gets no deadline at all
-        cluster.look_for_misses("backfilled")
-        cluster.wait_for_misses("backfilled")
+    cluster.look_for_misses("backfilled")
+    cluster.wait_for_misses("backfilled")
 
     assert cluster.settled_messages("backfilled") == []
 
@@ -179,23 +195,40 @@ def test_a_table_update_starts_one_run_and_a_restart_neither_repeats_nor_loses_o
     assert len(cluster.home.runs("on_orders")) == 1
 
 
-@pytest.mark.skipif((3, 0) < AIRFLOW_VERSION < (3, 3), reason="these take no deadline of ours")
 def test_a_slow_run_and_the_one_that_it_holds_back_each_give_one_message(cluster):
-    slow, held = cluster.settled_messages("held", at_least=2)
+    slow, *others = cluster.settled_messages("held", at_least=1 if AIRFLOW_3 else 2)
     blocker = cluster.home.runs("held")[-1]
     assert blocker["state"] == "running" and blocker["run_id"] in slow
     assert "Still unfinished: slow" in slow
-    assert "could not start, because an earlier run was still going" in held
-    if AIRFLOW_3:  # Airflow 2 has no SLA for a manual run
-        cluster.home.cli("dags", "trigger", "held", "--run-id", "by_hand")
-        assert "by_hand" in cluster.settled_messages("held", at_least=3)[2]
+    if AIRFLOW_3:  # only a run that exists has a deadline, and Airflow 2 has none for a manual one
+        cluster.trigger("held", "by_hand")
+        assert "by_hand" in cluster.settled_messages("held", at_least=2)[1]
         assert cluster.home.runs("held")[-1]["state"] == "queued"
+    else:
+        assert "could not start, because an earlier run was still going" in others[0]
 
     (cluster.home.dags / "held.release").touch()
 
     assert cluster.wait_for_run("held", 3) == "success"
     cluster.wait_for_misses("held")
-    assert len(cluster.settled_messages("held")) == (3 if AIRFLOW_3 else 2)
+    late = cluster.misses("held") if AIRFLOW_3 else ["slow", "held back"]
+    assert len(cluster.settled_messages("held")) == len(late)
+
+
+def test_a_failure_message_outlasts_a_minute_of_slack_errors(cluster):
+    assert cluster.wait_for_run("during_outage") == "failed"
+    ended = datetime.fromisoformat(str(cluster.home.runs("during_outage")[0]["end_date"]))
+    later = ended.replace(tzinfo=UTC) + timedelta(minutes=1)
+    cluster.wait_until(lambda: datetime.now(UTC) > later, "a minute")
+    assert cluster.messages("during_outage") == []
+    cluster.slack.clear_faults()
+
+    [message] = cluster.settled_messages("during_outage", at_least=1)
+    assert "p.raw.stale" in message
+
+
+def test_the_scheduler_had_no_plugin_of_ours(cluster):
+    assert "BigQuery health" not in cluster.home.cli("plugins", "-o", "json")
 
 
 def test_nothing_listens_beyond_loopback_and_no_log_holds_the_webhooks_secret(cluster):
@@ -203,7 +236,7 @@ def test_nothing_listens_beyond_loopback_and_no_log_holds_the_webhooks_secret(cl
     services = cluster.services.processes.values()
     ids = {member.pid for service in services for member in service.family()}
     listening = [c for c in psutil.net_connections() if c.pid in ids and c.status == "LISTEN"]
-    assert {c.laddr.ip for c in listening} == ({"127.0.0.1"} if AIRFLOW_3 else set())
+    assert {c.laddr.ip for c in listening} == {"127.0.0.1"}
 
     logs = list(cluster.home.folder.rglob("*.log"))
     assert logs
