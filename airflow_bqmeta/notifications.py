@@ -94,7 +94,8 @@ class SlackFailureNotifier(_SlackNotifier):
         if failure.told:
             self.log.info("Slack already has these findings, from the digest.")
             return None
-        if compat.AIRFLOW_3 and error is None and self._is_repeat(ti):
+        is_from_outside = "exception" not in context  # on Airflow 3; a worker always sets it
+        if compat.AIRFLOW_3 and is_from_outside and self._is_repeat(ti):
             return None
         return failure_message(
             dag_id=ti.dag_id,
@@ -102,7 +103,7 @@ class SlackFailureNotifier(_SlackNotifier):
             run_id=ti.run_id,
             log_url=ti.log_url,
             findings=failure.findings,
-            error=_task_error(error, context.get("task")),
+            error=_KILLED if is_from_outside else error and _task_error(error, context.get("task")),
         )
 
     def _is_repeat(self, ti: Any) -> bool:
@@ -218,8 +219,8 @@ def _task_error(error: object, task: object) -> str:
     """Google's client and its BigQuery operators raise a job's error as it came."""
     from airflow_bqmeta.model.row_values import mask_values
 
-    if not isinstance(error, BaseException) and "SystemExit" not in str(error):
-        return _KILLED  # the scheduler then has no error to give, or only its own notes
+    if isinstance(error, str) and "SystemExit" not in error:
+        return _KILLED  # the scheduler of Airflow 2 gives its own notes on the task
     if type(error).__name__ == "AirflowTaskTerminated":
         return _KILLED
     kinds = (*type(error).__mro__, *type(task).__mro__)

@@ -16,6 +16,7 @@ from airflow_bqmeta._airflow import compat
 from airflow_bqmeta._airflow.task import Gate, Names
 from airflow_bqmeta._airflow.task_memory import Memo, TaskMemory
 from airflow_bqmeta._airflow.waiting import Waiting
+from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.time import from_seconds
 
@@ -71,6 +72,7 @@ class MetadataSensor(Gate, BaseSensorOperator):
         self._waiting: Waiting | None = None
         self._look: Look | None = None
         self._memory: TaskMemory | None = None  # none outside a DAG run
+        self._memo: Memo = {}
 
     def _arguments(self) -> Arguments:
         limits = {key: getattr(self, key) for key in _LIMITS}
@@ -92,15 +94,19 @@ class MetadataSensor(Gate, BaseSensorOperator):
         return False
 
     def execute(self, context: Context) -> None:
-        self._waiting = self._look = None
+        self._waiting, self._look, self._memo = None, None, {}
         with self._reporting(context):
             while not self._has_arrived(context):
                 self._pause(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> None:
         """The trigger does not decide the result. It only asks a worker to look again."""
-        self._waiting = Waiting.from_text(event["waiting"])
+        self._waiting = waiting = Waiting.from_text(event["waiting"])
         self._memory = _memory_of(context)
+        self._memo = _attempt(context) | {
+            "started": waiting.started,
+            "times_out": waiting.times_out,
+        }
         if not self._has_arrived(context):
             self._pause(context)
 
@@ -139,37 +145,39 @@ class MetadataSensor(Gate, BaseSensorOperator):
             raise
         except Exception as error:
             is_final = isinstance(error, sdk.AirflowFailException | InputError)
-            if is_final or not self.silent_fail or not self._waiting:
+            if is_final or not self.silent_fail or not self._memo:
                 if self.never_fail:
                     raise sdk.AirflowSkipException(str(error)) from None
                 raise
             self.log.error("Could not look: %s", error)
-            if self._waiting.seconds_left() <= 0:
+            if self._seconds_left() <= 0:
                 raise sdk.AirflowSensorTimeout from None
             return False
 
     def _pause(self, context: Context) -> None:
         """Until the next poke, and never past the moment of giving up."""
-        waiting = self._waiting
-        assert waiting
-        self._remember(context)
-        left = max(waiting.seconds_left(), 0)
-        if self.deferrable:
+        self._remember()
+        left, try_left = max(self._seconds_left(), 0), max(self._memo["times_out"] - _now(), 0)
+        if self.deferrable and (waiting := self._waiting):
             self.defer(
                 trigger=self._trigger_class(
                     waiting.to_text(), self.poke_interval, self.silent_fail
                 ),
                 method_name="execute_complete",
-                timeout=timedelta(seconds=left) + _TRIGGERER_GRACE,
+                timeout=timedelta(seconds=try_left) + _TRIGGERER_GRACE,
             )
         seconds = self.poke_interval
         if self.exponential_backoff:  # as long again as this try has waited
-            seconds = max(seconds, self.timeout - (waiting.times_out - _now()))
+            seconds = max(seconds, self.timeout - try_left)
             seconds = min(seconds, self.max_wait.total_seconds()) if self.max_wait else seconds
         if self.reschedule:
             next_poke = datetime.now(UTC) + timedelta(seconds=min(seconds, left))
             raise compat.exceptions().AirflowRescheduleException(next_poke)
         sleep(min(seconds, left))
+
+    def _seconds_left(self) -> float:
+        """There is no `_waiting` yet while the policy cannot be made."""
+        return self._waiting.seconds_left() if self._waiting else self._memo["times_out"] - _now()
 
     def _show_wait(self, context: Context, waiting: Waiting, look: Look) -> None:
         from airflow_bqmeta._airflow.publishing import push_result
@@ -181,27 +189,36 @@ class MetadataSensor(Gate, BaseSensorOperator):
         if context.get("dag_run"):
             push_result(context["ti"], look.result, no_mute, waiting=times)
 
-    def _begin(self, context: Context) -> Waiting:
+    def _recall(self, context: Context) -> Memo:
         """Goes on with the wait that an earlier poke or try of this run began."""
-        from airflow_bqmeta.app.gate import question_of
-
-        arguments, policy, now = self._arguments(), self._policy(), _now()
-        question, self._memory = question_of(arguments, policy), _memory_of(context)
-        memo, attempt = self._memory.recall() if self._memory else {}, _attempt(context)
+        self._memory, attempt, now = _memory_of(context), _attempt(context), _now()
+        memo = self._memory.recall() if self._memory else {}
         # A run that is cleared after its end waits for a new period. Each try has its own timeout.
         is_same_run = bool(memo) and memo["run_began"] == attempt["run_began"]
         is_same_try = is_same_run and memo["try"] == attempt["try"]
+        return attempt | {
+            "started": memo["started"] if is_same_run else now,
+            "times_out": memo["times_out"] if is_same_try else now + self.timeout,
+            "counts": memo.get("counts", {}),
+        }
+
+    def _begin(self, context: Context) -> Waiting:
+        from airflow_bqmeta.app.gate import question_of
+
+        self._memo = memo = self._memo or self._recall(context)
+        arguments, policy = self._arguments(), self._policy()
+        question = question_of(arguments, policy)
         waiting = Waiting(
             policy,
             [pattern.text for pattern in arguments.patterns],
             self.gcp_conn_id,
             chain if isinstance(chain := self.impersonation_chain, str | None) else list(chain),
-            memo["started"] if is_same_run else now,
-            memo["times_out"] if is_same_try else now + self.timeout,
+            memo["started"],
+            memo["times_out"],
             question.since.timestamp() if question.since else None,
             self._min_rows(),
             self._age_is_enough(),
-            baselines=dict(memo.get("counts", {})),
+            baselines=dict(memo["counts"]),
             limits=list(question.limits),
             least_rows=question.min_rows,
             partition=question.partition.text if question.partition else None,
@@ -209,11 +226,10 @@ class MetadataSensor(Gate, BaseSensorOperator):
         waiting.google = self._google
         return waiting
 
-    def _remember(self, context: Context, *, has_ended: bool = False) -> None:
-        if self._memory and (waiting := self._waiting):
-            times = {"started": waiting.started, "times_out": waiting.times_out}
-            memo = {**_attempt(context), **times, "counts": dict(waiting.baselines)}
-            (self._memory.close if has_ended else self._memory.keep)(memo)
+    def _remember(self, *, has_ended: bool = False) -> None:
+        if self._memory and self._memo:
+            counts = {"counts": dict(self._waiting.baselines)} if self._waiting else {}
+            (self._memory.close if has_ended else self._memory.keep)(self._memo | counts)
 
     @contextmanager
     def _reporting(self, context: Context) -> Iterator[None]:
@@ -245,7 +261,7 @@ class MetadataSensor(Gate, BaseSensorOperator):
             raise
         finally:
             if not is_paused:
-                self._remember(context, has_ended=not may_come_back)
+                self._remember(has_ended=not may_come_back)
                 if self._waiting and self._look:
                     self._publish(context, self._waiting.policy, self._look.result)
 
@@ -259,8 +275,8 @@ class MetadataSensor(Gate, BaseSensorOperator):
     def _waiting_since(self) -> str:
         from airflow_bqmeta.model.wording import moment
 
-        assert self._waiting
-        started, calendar = (from_seconds(self._waiting.started), self._waiting.policy.calendar)
+        started = from_seconds(self._memo["started"])
+        calendar = self._waiting.policy.calendar if self._waiting else Calendar(UTC)
         return f"waited since {moment(started, datetime.now(UTC), calendar)}"
 
 

@@ -9,6 +9,7 @@ from airflow.providers.common.compat.sdk import Variable
 
 from airflow_bqmeta._airflow.compat import TaskState, map_index
 
+ENDED_WAITS_KEPT = 10
 Memo = dict[str, Any]
 
 log = logging.getLogger(__name__)
@@ -22,36 +23,38 @@ class TaskMemory:
 
     def __init__(self, ti: Any) -> None:
         self._task = f"{ti.dag_id}.{TaskState(ti.task_id, map_index(ti), None)}"
-        self._run = [ti.run_id, getattr(ti, "region_index", None)]  # a loop's iteration, on 3.4
+        loop = getattr(ti, "loop", None)  # from Airflow 3.4 on
+        self._run = f"{ti.run_id}, iteration {loop.index}" if loop else ti.run_id
         self._own_key = _key("bqmeta_wait", self._task, self._run)
-        self._last_key = _key("bqmeta_waited", self._task)
-        self._stored: Memo | None = _read(self._own_key)
+        self._ended_key = _key("bqmeta_waited", self._task)
+        self._stored = _read(self._own_key)
 
     def recall(self) -> Memo:
-        memo = self._stored or _read(self._last_key)
-        return memo if memo and memo.get("run") == self._run else {}
+        return self._stored or _read(self._ended_key).get(self._run, {})
 
     def keep(self, memo: Memo) -> None:
-        if (memo := memo | {"run": self._run}) != self._stored:
-            _write(self._own_key, memo, f"Kept while {self._task} waits in {self._run[0]}")
+        if memo != self._stored:
+            _write(self._own_key, memo, f"Kept while {self._task} waits in {self._run}")
             self._stored = memo
 
     def close(self, memo: Memo) -> None:
         try:
-            _write(self._last_key, memo | {"run": self._run}, f"The last wait of {self._task}")
+            others = [item for item in _read(self._ended_key).items() if item[0] != self._run]
+            ended = dict([*others, (self._run, memo)][-ENDED_WAITS_KEPT:])
+            _write(self._ended_key, ended, f"The last waits of {self._task}")
         except Exception as error:  # another run may be writing it, and the result matters more
             log.warning("If this task is cleared, it begins a new wait: %r", error)
         if self._stored:
             Variable.delete(self._own_key)
-            self._stored = None
+            self._stored = {}
 
 
 def _key(prefix: str, *place: object) -> str:
     return f"{prefix}_{hashlib.sha256(json.dumps(place).encode()).hexdigest()[:16]}"
 
 
-def _read(key: str) -> Memo | None:
-    memo: Memo | None = json.loads(Variable.get(key, "null"))
+def _read(key: str) -> Memo:
+    memo: Memo = json.loads(Variable.get(key, "{}"))
     return memo
 
 

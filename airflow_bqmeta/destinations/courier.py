@@ -4,6 +4,7 @@ Airflow 3 kills a failure callback after 20 seconds, and any Airflow stops a DAG
 50. So the later tries are made by a process of their own, which runs this module.
 """
 
+import itertools
 import json
 import logging
 import os
@@ -17,7 +18,8 @@ from airflow_bqmeta.destinations.retries import TransientError
 from airflow_bqmeta.destinations.slack import Slack
 
 PATIENCE_SECONDS = 900
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1, 15
+_LONGEST_PAUSE_SECONDS = 15
+_PAUSES_BEFORE_A_REPEAT = (60, 300)  # after no reply, the channel may have the message already
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,8 @@ def deliver(slack: Slack, message: Message) -> None:
         minutes = PATIENCE_SECONDS // 60
         log.warning("%s. It is tried again in the background for %d minutes.", error, minutes)
         # The secret goes through a pipe, since others can read a command line.
-        _start(json.dumps([settings, message.text, message.blocks, error.wait_seconds]))
+        outcome = error.wait_seconds, error.may_have_arrived
+        _start(json.dumps([settings, message.text, message.blocks, *outcome]))
 
 
 def _start(order: str) -> None:
@@ -50,16 +53,21 @@ def _start(order: str) -> None:
 
 
 def _keep_trying(order: str) -> None:
-    settings, text, blocks, asked = json.loads(order)
+    settings, text, blocks, asked, may_have_arrived = json.loads(order)
     slack, message = Slack.for_one_try(settings), Message(text, tuple(blocks))
-    gives_up, pause = time.monotonic() + PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
-    while time.monotonic() + max(pause, asked) < gives_up:
+    gives_up, repeats = time.monotonic() + PATIENCE_SECONDS, list(_PAUSES_BEFORE_A_REPEAT)
+    for number in itertools.count():
+        if may_have_arrived and not repeats:
+            return
+        pause = repeats.pop(0) if may_have_arrived else min(2**number, _LONGEST_PAUSE_SECONDS)
+        if time.monotonic() + max(pause, asked) > gives_up:
+            return
         time.sleep(max(pause, asked))
         try:
             slack.post(message)
             return
         except TransientError as error:
-            pause, asked = min(2 * pause, _LONGEST_PAUSE_SECONDS), error.wait_seconds
+            asked, may_have_arrived = error.wait_seconds, error.may_have_arrived
 
 
 if __name__ == "__main__":

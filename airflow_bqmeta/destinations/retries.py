@@ -43,9 +43,10 @@ class RefusedError(ServiceError):
 class TransientError(ServiceError):
     """A later try may work."""
 
-    def __init__(self, message: str, wait_seconds: float) -> None:
+    def __init__(self, message: str, wait_seconds: float, may_have_arrived: bool) -> None:
         super().__init__(message)
         self.wait_seconds = wait_seconds  # as the server asked
+        self.may_have_arrived = may_have_arrived  # it was sent, and no reply came
 
 
 class TransientFaultHandler(RetryHandler):
@@ -72,6 +73,7 @@ def send_or_explain(
     """Raises ServiceError outside any `except`, since a library's exception can hold the URL."""
     tried, wait = f" (tried {ATTEMPTS} times)" if retries else "", 0.0
     error: ServiceError | None = None
+    was_sent = False
     try:
         return send()
     except Refusal as refusal:
@@ -86,12 +88,13 @@ def send_or_explain(
             error = ServiceError(f"{failure}: {cause}")
     except CONNECTION_ERRORS as fault:
         reason = getattr(fault, "reason", fault)
+        was_sent = reason is fault  # urllib wraps only what stops it from sending
         if isinstance(reason, TimeoutError):
             cause = f"no answer within {timeout:g}s{tried}"
         else:
             why = getattr(reason, "strerror", None) or type(reason).__name__
             cause = f"the connection failed: {why}{tried}"
-    raise error or TransientError(f"{failure}: {cause}", wait) from None
+    raise error or TransientError(f"{failure}: {cause}", wait, was_sent) from None
 
 
 def _is_transient(response: HttpResponse) -> bool:

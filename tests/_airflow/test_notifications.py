@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -350,10 +351,19 @@ def test_a_message_outlasts_an_outage_of_slack_and_holds_no_callback_up(with_ext
     assert "sandbox-secret" not in caplog.text and slack.token not in caplog.text
 
 
+def test_a_message_whose_reply_is_lost_is_posted_three_times_at_most(connect, slack, monkeypatch):
+    monkeypatch.setattr(courier, "_start", courier._keep_trying)
+    monkeypatch.setattr(courier, "time", SimpleNamespace(sleep=bool, monotonic=time.monotonic))
+    slack.inject("reply_lost", times=50)
+    courier.deliver(connections.slack("slack"), HELLO)
+    assert len(slack.messages) == 3
+
+
 @pytest.mark.parametrize(
     ("error", "is_killed"),
     [
-        (None, True),
+        (..., True),
+        (None, False),  # as when a triggered DAG fails
         ("{'DAG Id': 'd', 'Task Id': 't', 'Hostname': 'worker-1'}", True),
         ("Task failed due to SystemExit(3)", False),
         (KeyError({}), False),
@@ -361,7 +371,7 @@ def test_a_message_outlasts_an_outage_of_slack_and_holds_no_callback_up(with_ext
 )
 def test_a_killed_task_is_called_so(connect, slack, error, is_killed):
     ti = SimpleNamespace(dag_id="d", task_id="t", run_id="r", map_index=-1, log_url="")
-    SlackFailureNotifier()({"ti": ti, **({"exception": error} if error else {})})
+    SlackFailureNotifier()({"ti": ti, **({} if error is ... else {"exception": error})})
     (text,) = map(slack.render, slack.messages)
     assert ("was killed" in text, "DAG Id" in text) == (is_killed, False)
 

@@ -175,6 +175,43 @@ def test_a_mapped_monitor_has_one_page_and_a_tab_for_each_project(web, airflow, 
 
 
 @pytest.mark.slow
+def test_one_broken_monitor_of_a_dag_is_shown_as_stopped_and_a_skipped_one_is_not(
+    web, airflow, scene
+):
+    scene.table("q.d.t", 10, datetime.now(UTC), LONG_AGO)
+    airflow.write("q.yaml", POLICY.replace("[p]", "[q]"))
+    body = """
+        @task.short_circuit
+        def is_on(params=None):
+            return params["on"]
+
+        both = BigQueryMonitorOperator.partial(task_id="m", retries=0)
+        is_on() >> both.expand(config=["p.yaml", "q.yaml"])
+        task(task_id="other", retries=0)(lambda: 1 / 0)()
+    """
+    run = airflow.run(body, dag_args="params={'on': True}")
+    run.dag.test(run_conf={"on": False})
+    assert (web.data(ADMIN)["stale"], web.data(ADMIN)["notices"]) == (False, [])
+
+    airflow.write("q.yaml", "projects: [")
+    for _ in range(4):
+        run.dag.test(run_conf={"on": True})
+    data = web.data(ADMIN)
+    (notice,) = data["notices"]
+    assert "m[1] has stopped" in notice and "q.d.t" in statuses_of(data)
+
+
+@pytest.mark.slow
+def test_an_edit_that_moves_the_page_and_breaks_the_run_loses_no_result(web, airflow, monkeypatch):
+    airflow.run(MONITOR, dag_id="watch")
+    airflow.write("p.yaml", POLICY.replace("p.kept", "p.moved"))
+    monkeypatch.delenv("AIRFLOW_CONN_SLACK")
+    airflow.run(MONITOR, dag_id="watch")
+    data = web.data(VIEWER)
+    assert (data["history"], data["stale"]) == ("p.kept", True)
+
+
+@pytest.mark.slow
 def test_the_newest_run_is_found_among_more_than_airflow_lists_at_once(web, airflow):
     airflow.run(SNAPSHOT, dag_id="daily")
     for number in range(LISTED_AT_ONCE * 2 + 1):

@@ -151,6 +151,39 @@ def test_silent_fail_waits_through_a_fault(airflow, sandbox, scene, mode):
     assert (run.states, run.tries) == ({"t": "success"}, {"t": 1})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", MODES)
+def test_silent_fail_waits_through_a_fault_in_finding_the_history(airflow, sandbox, scene, mode):
+    scene.table("q.d.t", 1)
+    loading(scene, 1001)()
+    sandbox.inject(500, match="/bqmeta/tables/snapshots", times=6)
+    run = airflow.run(f"""
+        BigQueryFreshnessSensor(
+            task_id="t", tables=["p.d.t", "q.d.t"], poke_interval=0.1, silent_fail=True, {mode}
+        )
+    """)
+    assert (run.states, run.tries) == ({"t": "success"}, {"t": 1})
+
+
+@pytest.mark.slow
+def test_an_ended_wait_is_remembered_though_later_runs_have_ended_theirs(airflow):
+    run = airflow.run("""
+        @task
+        def remember(ti=None):
+            from types import SimpleNamespace
+            from airflow_bqmeta._airflow.task_memory import TaskMemory
+
+            def memory(r):
+                return TaskMemory(SimpleNamespace(dag_id="d", task_id="t", map_index=-1, run_id=r))
+
+            for day in range(11):
+                memory(str(day)).close({"started": day})
+            return [memory(day).recall() for day in ("0", "1", "10")]
+        remember()
+    """)
+    assert run.xcom("remember", "return_value") == [{}, {"started": 1}, {"started": 10}]
+
+
 class Stored(dict):
     """Stands where Airflow keeps a task's XComs, or an asset's state."""
 
@@ -348,7 +381,7 @@ def test_a_backoff_waits_as_long_again_as_it_has_waited(connect, max_wait, secon
     )
     context = {"ti": Stored()}
     assert not sensor.poke(context)
-    sensor._waiting.times_out -= 600
+    sensor._memo["times_out"] -= 600
     with pytest.raises(compat.exceptions().AirflowRescheduleException) as raised:
         sensor._pause(context)
     pause = raised.value.reschedule_date - datetime.now(UTC)

@@ -63,13 +63,13 @@ def test_the_tab_lists_problems_that_have_no_chart_and_those_cut_from_the_list()
     evidence = collect(["a", "b"], emptied={"a"})
     denied = {**evidence["tables"][0]["findings"][0], "table": "p.x.*", "status": "unknown"}
     stored = {"findings": [denied], "summary": {"tables": 2, "fail": 1, "unknown": 1}}
-    problems = data_of(run_page("Findings", "d / t", stored, evidence))["problems"]
+    problems = data_of(run_page("Findings", stored, evidence))["problems"]
     assert {problem["table"] for problem in problems} == {"p.x.*", "p.d.a"}
 
 
 def test_another_providers_xcom_is_no_finding():
     for foreign in (None, "text", [1], {"findings": []}):
-        assert data_of(run_page("Findings", "d / t", foreign, foreign))["view"] == "message"
+        assert data_of(run_page("Findings", foreign, foreign))["view"] == "message"
 
 
 def test_what_a_task_imports_has_no_web_code():

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from airflow_bqmeta._airflow.compat import VERSION, run_id_in_tab
 from airflow_bqmeta._airflow.connections import GoogleConnection
-from airflow_bqmeta._airflow.plugin.stored import Denied, Place, Recorder, Stored
+from airflow_bqmeta._airflow.plugin.recorders import Recorder, recorders
+from airflow_bqmeta._airflow.plugin.stored import Denied, Place, Stored
 from airflow_bqmeta._airflow.results import EVIDENCE_KEY, FINDINGS_KEY
 from airflow_bqmeta.app.actions import LONGEST_TEXT
 from airflow_bqmeta.app.page_actions import Action, act
@@ -93,16 +94,16 @@ def action(visitor: Visitor, headers: Mapping[str, str], body: bytes) -> Answer:
 
 
 def _health(visitor: Visitor, query: Mapping[str, str]) -> _Page:
-    recorders = visitor.stored.recorders()
-    if not recorders and visitor.stored.may_read_every_dag():
+    readable = recorders(visitor.stored)
+    if not readable and visitor.stored.may_read_every_dag():
         text = (
             "This page follows the DAG that records your snapshots. It fills in once "
             "monitoring_dag, BigQueryMonitorOperator or BigQueryMetadataSnapshotOperator has run."
         )
         return _Page(message_page(HEALTH_TITLE, "No snapshot task has run yet", text, "learning"))
-    histories = list(dict.fromkeys(recorder.history for recorder in recorders))
+    histories = list(dict.fromkeys(recorder.history for recorder in readable))
     history = query.get("history") or next(iter(histories), None)
-    if not (own := [recorder for recorder in recorders if recorder.history == history]):
+    if not (own := [recorder for recorder in readable if recorder.history == history]):
         raise Denied
     frame: dict[str, Any] = {"histories": histories, "history": history}
     try:
@@ -147,15 +148,15 @@ def _task(visitor: Visitor, query: Mapping[str, str]) -> _Page:
 
 
 def _recorder(visitor: Visitor, name: str) -> Recorder:
-    for recorder in visitor.stored.recorders():
+    for recorder in recorders(visitor.stored):
         if recorder.place.name == name:
             return recorder
     raise Denied
 
 
-def _pages_of(recorders: Sequence[Recorder]) -> list[StoredPage]:
+def _pages_of(tasks: Sequence[Recorder]) -> list[StoredPage]:
     connections, pages = {}, []
-    for place, ref, project, conn_id, chain, team, stopped in recorders:
+    for place, ref, project, conn_id, chain, team, stopped, _ in tasks:
         if (key := (project, conn_id, str(chain), team)) not in connections:
             connections[key] = GoogleConnection(conn_id, chain, team).connect(project)
         source = f"{place.dag_id}.{place.task_id}"

@@ -127,7 +127,7 @@ def test_the_theme_follows_the_system_and_can_be_switched(page, visit, shop):
 def test_a_tab_that_the_first_release_stored_is_drawn(page):
     evidence = json.loads((STORED / "evidence.json").read_text(encoding="utf-8"))
     findings = {"findings": evidence["tables"][0]["findings"], "summary": {"tables": 1, "fail": 1}}
-    page.set_content(run_page("Findings", "dag / task", findings, evidence))
+    page.set_content(run_page("Findings", findings, evidence))
     page.locator(".banner").first.wait_for()
     assert "was emptied of its 399,000 rows" in page.inner_text("main")
     expect(page.locator(".plot > svg rect.range")).to_have_count(15)
