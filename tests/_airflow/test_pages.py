@@ -119,6 +119,8 @@ def test_each_page_opens_with_no_setting_and_only_for_those_who_may_read_the_dag
         assert web.get(NEIGHBOUR, page, **query).status_code == 403
         nobody = requests.get(f"{web.url}/bqmeta/{page}", query, allow_redirects=False)
         assert nobody.status_code == (401 if AIRFLOW_3 else 302)
+    for version in (health["version"], "x|~ / ~"):
+        assert web.get(NEIGHBOUR, "health", version=version).status_code == 403
     for dag_id in ("~", "", "daily/../watch"):
         answer = web.get(NEIGHBOUR, "task", **pages["task"] | {"dag_id": dag_id})
         assert "problems" not in data_of(answer.text)

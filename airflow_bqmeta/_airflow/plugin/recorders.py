@@ -1,11 +1,12 @@
 """Finds the tasks that take snapshots: where each one's page is, and whether it has stopped."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from airflow_bqmeta._airflow.plugin.stored import Place, Stored, region_of
+from airflow_bqmeta._airflow.plugin.stored import Denied, Place, Stored, region_of
 from airflow_bqmeta._airflow.results import FINDINGS_KEY, PAGE_KEY
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
@@ -40,36 +41,55 @@ class Recorder(NamedTuple):
         return self.stopped == _TASK_GONE or (self.stopped == _DAG_GONE and is_long_ago)
 
 
-def recorders(stored: Stored) -> list[Recorder]:
-    """Retired ones count only if no other is there. Those whose DAG is gone come last."""
-    found = [r for task in stored.tasks_with(PAGE_KEY) for r in _of_task(stored, task)]
+def recorders(stored: Stored, names: Sequence[str] = ()) -> list[Recorder]:
+    """Retired ones count only if no other is there. Those whose DAG is gone come last.
+
+    To look for tasks, Airflow goes through all their runs. `names` of earlier ones spare it that.
+    """
+    tasks = dict.fromkeys(map(Place.named, names)) or stored.tasks_with(PAGE_KEY)
+    found: list[Recorder] = []
+    for task in tasks:
+        with suppress(Denied):
+            found += _of_task(stored, task)
     # A mapped task's projects may have moved to other indexes, so each page counts once.
     by_page = {r.page: r for r in sorted(found, key=lambda r: (not r.is_retired, r.ran))}
     shown = [r for r in by_page.values() if not r.is_retired] or by_page.values()
     return sorted(shown, key=lambda r: (r.stopped == _DAG_GONE, r.history, r.place.name))
 
 
-def _of_task(stored: Stored, task: Place) -> Iterator[Recorder]:
+def _of_task(stored: Stored, task: Place) -> list[Recorder]:
     """One for each map index."""
+    if "~" in (task.dag_id, task.task_id):  # to the REST API, that means all
+        return []
     dag, last_run = stored.dag(task.dag_id), stored.last_ended_run(task.dag_id)
     last = task._replace(run_id=last_run.get("dag_run_id", ""))
-    for index, flags, results in _by_index(stored, last):
-        # The last result's page, or else the last page that was meant: Airflow keeps the fields
-        # of 30 runs. Two of each are tried, since it drops those of a backfill's run at once.
-        for item in [*results[:2], *flags[:2]]:
+
+    def recorder(items: list[Json], start: Json) -> Recorder | None:
+        """From the first of these XComs whose run still has its fields."""
+        for item in items:
             place = stored.place_of(item)
             fields = stored.task(place, region_of(item)).get("rendered_fields") or {}
             if isinstance(page := fields.get("health_page"), dict) and "gcp_conn_id" in fields:
-                at = last._replace(map_index=index)
-                stopped = _why_stopped(dag) or _why_idle(stored, at, last_run, flags[0])
+                at = last._replace(map_index=place.map_index)
+                stopped = _why_stopped(dag) or _why_idle(stored, at, last_run, start)
                 google = fields["gcp_conn_id"], fields["impersonation_chain"], page.get("team")
-                ran = datetime.fromisoformat(flags[0]["timestamp"])
-                ref = TableRef.parse(page["table"])
-                yield Recorder(place, ref, page["job_project"], *google, stopped, ran)
-                break
+                ref, ran = TableRef.parse(page["table"]), datetime.fromisoformat(start["timestamp"])
+                return Recorder(place, ref, page["job_project"], *google, stopped, ran)
+        return None
+
+    # Most often the task is not mapped, and its last run has a result.
+    results = [item for item in stored.xcoms_of_run(last, FINDINGS_KEY) if item["map_index"] < 0]
+    if results and (found := recorder(results, results[0])):
+        return [found]
+    # The last result's page, or else the last page that was meant: Airflow keeps the fields of 30
+    # runs. Two of each are tried, since it drops those of a backfill's run at once.
+    each = (
+        recorder([*ends[:2], *starts[:2]], starts[0]) for starts, ends in _by_index(stored, last)
+    )
+    return [found for found in each if found]
 
 
-def _by_index(stored: Stored, task: Place) -> Iterator[tuple[int, list[Json], list[Json]]]:
+def _by_index(stored: Stored, task: Place) -> Iterator[tuple[list[Json], list[Json]]]:
     """The XComs that mark the latest starts and results of each map index."""
     keys = PAGE_KEY, FINDINGS_KEY
     latest = [stored.latest_xcoms(task, key) for key in keys]
@@ -79,7 +99,7 @@ def _by_index(stored: Stored, task: Place) -> Iterator[tuple[int, list[Json], li
         if highest >= 0 and index >= 0 and not all(own):  # the other indexes have run since
             own = [stored.latest_xcoms(task._replace(map_index=index), key) for key in keys]
         if own[0]:
-            yield index, own[0], own[1]
+            yield own[0], own[1]
         elif index > highest:
             return
 

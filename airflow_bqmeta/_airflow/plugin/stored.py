@@ -27,6 +27,17 @@ class Place(NamedTuple):
     task_id: str
     map_index: int = -1
 
+    @classmethod
+    def of_task(cls, dag_id: str, task_id: str) -> "Place":
+        """In all its runs."""
+        return cls(dag_id, _ALL, task_id)
+
+    @classmethod
+    def named(cls, name: str) -> "Place":
+        """The task that `name` is of, in all its runs and indexes."""
+        dag_id, _, task = name.partition(" / ")
+        return cls.of_task(dag_id, task.partition("[")[0])
+
     @property
     def name(self) -> str:
         """The same in every run."""
@@ -75,6 +86,13 @@ class Stored:
     def has_xcom(self, place: Place, region: Mapping[str, Any], key: str) -> bool:
         return bool(self._listed(place, key, **region)[1])
 
+    def xcoms_of_run(self, place: Place, key: str) -> list[Json]:
+        """With no values."""
+        found, total = self._listed(place, key)
+        while len(found) < total and (more := self._listed(place, key, offset=len(found))[0]):
+            found += more
+        return found
+
     def dag(self, dag_id: str) -> Json:
         return self._get("dags", dag_id) or {}
 
@@ -83,16 +101,19 @@ class Stored:
 
     def tasks_with(self, key: str) -> Iterator[Place]:
         """Those that have pushed this XCom in any run. The list has each task's together."""
-        offset = 0
-        while page := self._listed(Place(_ALL, _ALL, _ALL), key, offset=offset)[0]:
-            names = [(item["dag_id"], item["task_id"]) for item in page]
-            task = Place(names[0][0], _ALL, names[0][1])
+        offset, end = 0, 1
+        while offset < end:
+            page, end = self._listed(Place(_ALL, _ALL, _ALL), key, offset=offset)
+            if not (names := [(item["dag_id"], item["task_id"]) for item in page]):
+                return
+            task, count = Place.of_task(*names[0]), names.count(names[0])
             try:
-                _, total = self._listed(task, key, limit=1)
+                if count == len(page) < end - offset:  # it has more than this page shows
+                    count = max(count, self._listed(task, key, limit=1)[1])
+                yield task
             except Denied:  # an auth manager may ask more for one DAG than for the list of all
-                total = 0
-            yield from [task] if total else ()
-            offset += max(total, names.count(names[0]))
+                pass
+            offset += count
 
     def latest_xcoms(self, place: Place, key: str) -> list[Json]:
         """A task's recent ones, newest first and with no values.
@@ -104,10 +125,7 @@ class Stored:
         found, total = self._listed(task, key)
         if total > len(found):
             found, _ = self._listed(task, key, offset=total - len(found))
-            offset = 0
-            while page := self._listed(place, key, offset=offset)[0]:
-                found += [item for item in page if item not in found]
-                offset += len(page)
+            found += [item for item in self.xcoms_of_run(place, key) if item not in found]
         return sorted(found, key=lambda item: item["timestamp"], reverse=True)
 
     def place_of(self, xcom: Json) -> Place:

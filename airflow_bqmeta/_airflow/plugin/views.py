@@ -94,7 +94,9 @@ def action(visitor: Visitor, headers: Mapping[str, str], body: bytes) -> Answer:
 
 
 def _health(visitor: Visitor, query: Mapping[str, str]) -> _Page:
-    readable = recorders(visitor.stored)
+    # The version names its tasks. They only say where to look, with the visitor's own rights.
+    names = query.get("version", "").split("|")[1:]
+    readable = recorders(visitor.stored, names)
     if not readable and visitor.stored.may_read_every_dag():
         text = (
             "This page follows the DAG that records your snapshots. It fills in once "
@@ -108,7 +110,9 @@ def _health(visitor: Visitor, query: Mapping[str, str]) -> _Page:
     frame: dict[str, Any] = {"histories": histories, "history": history}
     try:
         pages = _pages_of(own)
-        if (version := version_of(pages)) == query.get("version"):
+        tasks = {recorder.place._replace(map_index=-1).name for recorder in readable}
+        version = "|".join([version_of(pages), *sorted(tasks)])
+        if version == query.get("version"):
             return _UNCHANGED
         shown = stored_health(pages)
     except BqmetaError as error:
@@ -148,7 +152,7 @@ def _task(visitor: Visitor, query: Mapping[str, str]) -> _Page:
 
 
 def _recorder(visitor: Visitor, name: str) -> Recorder:
-    for recorder in recorders(visitor.stored):
+    for recorder in recorders(visitor.stored, [name]):
         if recorder.place.name == name:
             return recorder
     raise Denied
