@@ -187,4 +187,5 @@ async def _off_the_loop(work: Callable[[], T]) -> T:
     """Unlike `asyncio.to_thread`, this lets the thread fetch a Connection on Airflow 3.1."""
     from asgiref.sync import sync_to_async
 
-    return await sync_to_async(work, thread_sensitive=False)()
+    # Clear cancels the trigger. If that cuts a request to Airflow 3.1 short, its triggerer exits.
+    return await asyncio.shield(sync_to_async(work, thread_sensitive=False)())
