@@ -94,16 +94,18 @@ class SlackFailureNotifier(_SlackNotifier):
         if failure.told:
             self.log.info("Slack already has these findings, from the digest.")
             return None
-        is_from_outside = "exception" not in context  # on Airflow 3; a worker always sets it
-        if compat.AIRFLOW_3 and is_from_outside and self._is_repeat(ti):
+        if compat.AIRFLOW_3 and "exception" not in context and self._is_repeat(ti):
             return None
+        said = (
+            _KILLED if _was_killed(context) else error and _task_error(error, context.get("task"))
+        )
         return failure_message(
             dag_id=ti.dag_id,
             task_id=str(compat.TaskState(ti.task_id, compat.map_index(ti), None)),
             run_id=ti.run_id,
             log_url=ti.log_url,
             findings=failure.findings,
-            error=_KILLED if is_from_outside else error and _task_error(error, context.get("task")),
+            error=said,
         )
 
     def _is_repeat(self, ti: Any) -> bool:
@@ -215,14 +217,18 @@ def _stored_findings(context: Any, tasks: list[compat.TaskState]) -> tuple[list[
     return sorted(findings, key=lambda finding: finding.rank), total
 
 
+def _was_killed(context: Any) -> bool:
+    if "exception" not in context:  # on Airflow 3; a worker always sets it
+        return True
+    if isinstance(error := context["exception"], str):  # the notes of Airflow 2's scheduler
+        return bool(error) and "SystemExit" not in error
+    return type(error).__name__ == "AirflowTaskTerminated"
+
+
 def _task_error(error: object, task: object) -> str:
     """Google's client and its BigQuery operators raise a job's error as it came."""
     from airflow_bqmeta.model.row_values import mask_values
 
-    if isinstance(error, str) and "SystemExit" not in error:
-        return _KILLED  # the scheduler of Airflow 2 gives its own notes on the task
-    if type(error).__name__ == "AirflowTaskTerminated":
-        return _KILLED
     kinds = (*type(error).__mro__, *type(task).__mro__)
     if not any(kind.__module__.startswith(_RAISE_JOB_ERRORS) for kind in kinds):
         return str(sdk.redact(_describe(error)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -88,7 +88,11 @@ def task_states(context: Mapping[str, Any]) -> list[TaskState]:
     if AIRFLOW_3:
         states = context["ti"].get_task_states(dag_id=dag.dag_id, run_ids=[run_id])
         return split_states(states.get(run_id, {}), dag.task_ids)
-    tis = context["dag_run"].get_task_instances()
+    return states_of(context["dag_run"].get_task_instances())
+
+
+def states_of(tis: Iterable[Any]) -> list[TaskState]:
+    """From the task instances of Airflow 2."""
     return sorted(TaskState(ti.task_id, ti.map_index, ti.state) for ti in tis)
 
 

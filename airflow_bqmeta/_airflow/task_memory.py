@@ -1,6 +1,5 @@
 """What a sensor remembers across pokes, retries and Clear. Only a Variable outlasts all three."""
 
-import hashlib
 import json
 import logging
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from airflow.providers.common.compat.sdk import Variable
 
 from airflow_bqmeta._airflow.compat import TaskState, map_index
+from airflow_bqmeta.incidents.addresses import fingerprint
 
 ENDED_WAITS_KEPT = 10
 Memo = dict[str, Any]
@@ -25,8 +25,8 @@ class TaskMemory:
         self._task = f"{ti.dag_id}.{TaskState(ti.task_id, map_index(ti), None)}"
         loop = getattr(ti, "loop", None)  # from Airflow 3.4 on
         self._run = f"{ti.run_id}, iteration {loop.index}" if loop else ti.run_id
-        self._own_key = _key("bqmeta_wait", self._task, self._run)
-        self._ended_key = _key("bqmeta_waited", self._task)
+        self._own_key = f"bqmeta_wait_{fingerprint(self._task, self._run)}"
+        self._ended_key = f"bqmeta_waited_{fingerprint(self._task)}"
         self._stored = _read(self._own_key)
 
     def recall(self) -> Memo:
@@ -47,10 +47,6 @@ class TaskMemory:
         if self._stored:
             Variable.delete(self._own_key)
             self._stored = {}
-
-
-def _key(prefix: str, *place: object) -> str:
-    return f"{prefix}_{hashlib.sha256(json.dumps(place).encode()).hexdigest()[:16]}"
 
 
 def _read(key: str) -> Memo:

@@ -5,15 +5,15 @@ from urllib.parse import quote
 
 import requests
 
-from airflow_bqmeta._demo.airflow_home import AIRFLOW_3, AirflowHome, Login
+from airflow_bqmeta._demo.airflow_home import AIRFLOW_3, AirflowHome
 from airflow_bqmeta.model.json_types import Json
 
 _TIMEOUT_SECONDS = 120
 
 
 class RestClient:
-    def __init__(self, home: AirflowHome, login: Login | None = None) -> None:
-        self._url, self._login = home.url, login or home.admin
+    def __init__(self, home: AirflowHome) -> None:
+        self._url, self._login = home.url, home.admin
         self._root = f"{home.url}/api/{'v2' if AIRFLOW_3 else 'v1'}"
         self._session = requests.Session()
         self._session.trust_env = False  # a proxy cannot reach our loopback
@@ -43,7 +43,7 @@ class RestClient:
         return [(error["filename"], error["stack_trace"]) for error in errors]
 
     def runs(self, dag_id: str) -> list[Json]:
-        """Oldest first. None while Airflow has not read the DAG's file."""
+        """Oldest first. Empty while Airflow has not read the DAG's file."""
         runs = self.call("GET", "dags", "~", "dagRuns", order_by="id", limit=100)["dag_runs"]
         return [run for run in runs if run["dag_id"] == dag_id]
 
@@ -64,7 +64,7 @@ class RestClient:
         return any(store["total_entries"] for store in stores)
 
     def _log_in(self) -> None:
-        name, password = self._login[:2]
+        name, password = self._login
         if not AIRFLOW_3:
             self._session.auth = name, password
             return

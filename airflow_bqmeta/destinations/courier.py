@@ -32,12 +32,12 @@ def deliver(slack: Slack, message: Message) -> None:
     except TransientError as error:
         minutes = PATIENCE_SECONDS // 60
         log.warning("%s. It is tried again in the background for %d minutes.", error, minutes)
-        # The secret goes through a pipe, since others can read a command line.
         outcome = error.wait_seconds, error.may_have_arrived
         _start(json.dumps([settings, message.text, message.blocks, *outcome]))
 
 
 def _start(order: str) -> None:
+    """`order` holds a secret. It goes through a pipe, since others can read a command line."""
     courier = subprocess.Popen(
         [sys.executable, "-m", __name__],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},

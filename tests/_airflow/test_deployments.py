@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from airflow_bqmeta._airflow.compat import AIRFLOW_3, VERSION
+from airflow_bqmeta._airflow.compat import VERSION
 from airflow_bqmeta._demo.airflow_home import AirflowHome
 from airflow_bqmeta._demo.services import Services
 from tests.builders import LONG_AGO
 from tests.report.reading import data_of, statuses_of
+from tests.system.runs import trigger
 from tests.system.users import logged_in
 
 pytestmark = pytest.mark.slow
@@ -49,8 +50,7 @@ def run_and_read(home, *pages):
     with Services(home) as airflow:
         api = airflow.api
         airflow.wait_until(lambda: api.call("GET", "dags")["dags"], "the DAG")
-        body = {"dag_run_id": "r", **({"logical_date": None} if AIRFLOW_3 else {})}
-        api.call("POST", "dags", "d", "dagRuns", body=body)
+        trigger(api, "d", "r")
         airflow.wait_until(lambda: api.runs("d")[0]["end_date"], "the run")
         session = logged_in(home.url, home.admin)
         return [data_of(session.get(f"{home.url}/bqmeta/{page}").text) for page in pages]

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -107,12 +108,10 @@ class Stored:
             if not (names := [(item["dag_id"], item["task_id"]) for item in page]):
                 return
             task, count = Place.of_task(*names[0]), names.count(names[0])
-            try:
-                if count == len(page) < end - offset:  # it has more than this page shows
+            if count == len(page) < end - offset:  # it has more than this page shows
+                with suppress(Denied):  # an auth manager may ask more for one DAG than for all
                     count = max(count, self._listed(task, key, limit=1)[1])
-                yield task
-            except Denied:  # an auth manager may ask more for one DAG than for the list of all
-                pass
+            yield task
             offset += count
 
     def latest_xcoms(self, place: Place, key: str) -> list[Json]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import Variable
 
-from airflow_bqmeta._airflow.compat import TaskState
+from airflow_bqmeta._airflow.compat import states_of
 from airflow_bqmeta._airflow.sla.runs import Miss, Run, missed_sla
 
 _MOST_REMEMBERED = 100
@@ -83,7 +83,7 @@ def _around(dag: Any, dates: set[datetime], now: datetime) -> Iterator[tuple[str
         deadline = due + min(_slas(dag).values())
         blockers = [row for row in rows if _was_active(_run(row), due, deadline)]
         if deadline < now and len(blockers) >= dag.max_active_runs:
-            tasks = _states(blockers[0].get_task_instances())
+            tasks = states_of(blockers[0].get_task_instances())
             yield _name(due), Miss(_run(blockers[0]), deadline, tasks, is_of_next=True)
 
 
@@ -106,7 +106,9 @@ def _miss_of(dag: Any, row: Any, now: datetime) -> Miss | None:
         for ti in tis
         if ti.task_id in slas and run.due + slas[ti.task_id] < _done_at(ti, now)
     ]
-    return Miss(run, min(passed), _states(tis)) if passed and missed_sla(run, min(passed)) else None
+    return (
+        Miss(run, min(passed), states_of(tis)) if passed and missed_sla(run, min(passed)) else None
+    )
 
 
 def _done_at(ti: Any, now: datetime) -> datetime:
@@ -121,10 +123,6 @@ def _was_active(run: Run, since: datetime, until: datetime) -> bool:
 
 def _slas(dag: Any) -> dict[str, timedelta]:
     return {task.task_id: task.sla for task in dag.tasks if task.sla}
-
-
-def _states(tis: Sequence[Any]) -> list[TaskState]:
-    return sorted(TaskState(ti.task_id, ti.map_index, ti.state) for ti in tis)
 
 
 def _name(due: datetime) -> str:

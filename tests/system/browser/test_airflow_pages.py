@@ -19,6 +19,7 @@ from airflow_bqmeta.app.run import run_and_tell
 from airflow_bqmeta.destinations.slack import Slack
 from tests.builders import LONG_AGO
 from tests.report.reading import data_of
+from tests.system.runs import trigger
 from tests.system.users import User, add_users
 
 pytestmark = pytest.mark.browser
@@ -78,11 +79,6 @@ def wait_for_runs(show, dag_id):
         return not {"running", "queued"}.intersection(found) and found
 
     return show.airflow.wait_until(states, f"the runs of {dag_id}")
-
-
-def trigger(show, dag_id, run_id):
-    body = {"dag_run_id": run_id, **({"logical_date": None} if AIRFLOW_3 else {})}
-    show.api.call("POST", "dags", dag_id, "dagRuns", body=body)
 
 
 def log_in(page, show, user):
@@ -345,7 +341,7 @@ def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
 def test_a_tab_names_its_run_and_agrees_with_airflows_header_after_back(page, show):
     log_in(page, show, show.home.admin)
     for name in "tu":
-        trigger(show, "by_hand", name)
+        trigger(show.api, "by_hand", name)
     wait_for_runs(show, "by_hand")
     page.goto(f"{show.home.url}/dags/by_hand/runs/t/tasks/gate")
     page.get_by_role("link", name="BigQuery findings").click()  # though its class is the user's
@@ -384,7 +380,7 @@ def test_a_link_works_after_the_menu_entry_was_pressed_twice(page, show):
 
 
 def test_a_second_history_outlasts_a_reload(page, show):
-    trigger(show, "second", "once")
+    trigger(show.api, "second", "once")
     wait_for_runs(show, "second")
     view = open_health(page, show, show.home.admin)
     view.get_by_label("History").select_option("other.bqmeta")

@@ -15,6 +15,7 @@ from airflow_bqmeta._demo.airflow_home import AIRFLOW_3, AIRFLOW_VERSION
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.scene import Scene
 from airflow_bqmeta._sandbox.slack import SlackStandIn
+from tests.system.runs import trigger
 from tests.system.scheduler.home import OpenHome, QuickServices
 from tests.system.scheduler.postgres import PostgresHome, running_postgres
 
@@ -111,8 +112,7 @@ class Cluster:
         self.services.api.call("POST", "dags", dag_id, "clearTaskInstances", body=body)
 
     def trigger(self, dag_id, run_id):
-        body = {"dag_run_id": run_id, **({"logical_date": None} if AIRFLOW_3 else {})}
-        self.services.api.call("POST", "dags", dag_id, "dagRuns", body=body)
+        trigger(self.services.api, dag_id, run_id)
 
     def wait_for_todays_run(self, dag_id):
         return self.wait_for_run(dag_id, TODAYS_RUN)
