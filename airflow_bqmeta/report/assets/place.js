@@ -4,7 +4,8 @@
 const host = window.frameElement ? parent : window;
 
 // Once the menu's page has loaded, Airflow copies the frame's address over its own.
-if (host !== window && location.pathname.endsWith("/health")) history.replaceState(null, "", location.pathname + host.location.search + host.location.hash);
+const isHealth = (address) => address.pathname.endsWith("/health");
+if (host !== window && isHealth(location)) history.replaceState(null, "", location.pathname + host.location.search + host.location.hash);
 
 // What Airflow's address asks for. After Back, the frame's own address may be that of another run.
 function queryNow() {
@@ -63,7 +64,14 @@ function followPlace(draw) {
     if (isOurs()) draw();
   };
   host.addEventListener("popstate", onPop);
-  setInterval(() => host.location.href !== followed && onPop(), 200); // Airflow's own links fire no event
+  // Airflow's own changes of the address fire no event.
+  setInterval(() => {
+    if (host.location.href === followed) return;
+    const before = new URL(followed);
+    // Its copy of the frame's first address can come after the reader has typed or clicked.
+    if (isHealth(host.location) && !isHealth(before)) keep({}, host.location.pathname + before.search + before.hash);
+    else onPop();
+  }, 200);
   addEventListener("pagehide", (event) => event.persisted || host.removeEventListener("popstate", onPop));
   let timer;
   addEventListener("scroll", () => {

@@ -51,6 +51,12 @@ with DAG("by_hand", schedule=None):
 with DAG("second", schedule=None):
     BigQueryMetadataSnapshotOperator(task_id="snapshot", projects="other")
 """
+# As on a busy machine, where the reader types before Airflow learns that its frame has loaded.
+HOLD_BACK_THE_FRAMES_LOAD = """
+HTMLIFrameElement.prototype.addEventListener = (type, listener) => {
+  if (type === "load") window.tellOfTheLoad = listener;
+};
+"""
 
 
 def prepare(home):
@@ -162,8 +168,11 @@ def test_slack_the_log_the_tab_and_the_page_count_alike(page, show):
 
 
 def test_a_search_and_a_table_are_in_airflows_address_and_outlast_a_reload(page, show):
+    page.add_init_script(HOLD_BACK_THE_FRAMES_LOAD)
     view = open_health(page, show, show.home.admin)
     view.get_by_label("Search tables").fill("acme-prod:raw_app.order*")
+    page.evaluate("window.tellOfTheLoad?.()")
+    page.wait_for_timeout(1000)  # for Airflow to change its address, and the page to see that
     expect(view.locator(".list tbody tr")).to_have_count(2)
     view.locator(".list").get_by_role("link", name="raw_app.orders").click()
     expect(view.locator(".plot > svg")).to_have_count(3)
