@@ -108,7 +108,7 @@ class BigQueryMonitorOperator(RecordingTask):
             heartbeat = connections.heartbeat(self.heartbeat_conn_id)
             page = PageWriter(session)
             alerted = run_and_tell(
-                session, destinations, None, heartbeat, with_evidence=True, observer=page.take
+                session, destinations, heartbeat, with_evidence=True, observer=page.take
             )
             self._publish(context, session.policy, alerted.result, alerted.state.mute_for)
             page.write_run(alerted.result)
@@ -164,13 +164,23 @@ class _CheckOperator(Gate):
             limits={key: getattr(self, key) for key in self._limit_keys},
         )
 
-    def _judge(self, context: Context, trocco_conn_id: str | None = None, **options: Any) -> None:
+    def _judge(
+        self,
+        context: Context,
+        trocco_conn_id: str | None = None,
+        job_id: str | None = None,
+        **more: Any,
+    ) -> None:
         from airflow_bqmeta._airflow.results import raise_for
-        from airflow_bqmeta.app.gate import check_gate, question_of
+        from airflow_bqmeta.app.gates import check_gate
+        from airflow_bqmeta.app.live.reading import Reading
+        from airflow_bqmeta.policy.plan import Plan
 
         with self._session(trocco_conn_id) as session:
-            question = replace(question_of(self._arguments(), session.policy), **options)
-            result = check_gate(session, self._check, question)
+            arguments, policy = self._arguments(), session.policy
+            gate = arguments.gate(policy)._replace(**more)
+            plan = Plan(policy, [self._check], arguments.patterns, gate)
+            result = check_gate(Reading(session, plan, job_id=job_id))
         self._publish(context, session.policy, result)
         raise_for(result.problems)
 
@@ -260,7 +270,7 @@ class BigQueryGrowthCheckOperator(_CheckOperator):
         self._check_arguments()
 
     def execute(self, context: Context) -> None:
-        self._judge(context, beside_freshness=not self.report_stalls)
+        self._judge(context, reports_stalls=self.report_stalls)
 
 
 class BigQueryLoadCheckOperator(_CheckOperator):
@@ -317,8 +327,8 @@ class BigQueryLoadCheckOperator(_CheckOperator):
         with as_task_errors(self._place):
             if job_id in ("", "None"):  # what a template gives for an XCom that is not there
                 raise InputError(f"job_id: {job_id!r} is not a job's id. Did the load push one?")
-        demands = {"limits": [self._check]} if self.tables is not None or job_id else {}
-        self._judge(context, self.trocco_conn_id, job_id=job_id, **demands)
+        demands = {"keys": [self._check]} if self.tables is not None or job_id else {}
+        self._judge(context, self.trocco_conn_id, job_id, **demands)
 
 
 class BigQuerySchemaCheckOperator(_CheckOperator):
@@ -346,4 +356,4 @@ class BigQuerySchemaCheckOperator(_CheckOperator):
         self._check_arguments()
 
     def execute(self, context: Context) -> None:
-        self._judge(context, limits=self._limit_keys)  # the task itself is the demand
+        self._judge(context, keys=self._limit_keys)  # the task itself is the demand

@@ -129,8 +129,8 @@ class BigQueryTableUpdatedTrigger(compat.event_trigger_base()):  # type: ignore[
         return {table: [s.written.timestamp(), s.total_rows, s.size] for table, s in states.items()}
 
     def _targets(self, *, settles_edits: bool) -> list[Target]:
+        from airflow_bqmeta.app.gates import live_targets
         from airflow_bqmeta.app.session import Session
-        from airflow_bqmeta.app.wait import live_targets
 
         session = Session(self._arguments.policy(self._google.project), self._google.connect)
         return live_targets(session, self._arguments.patterns, settles_edits=settles_edits)

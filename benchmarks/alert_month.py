@@ -20,11 +20,11 @@ from alert_faults import POLICY, MemoryLog, tell
 
 from airflow_bqmeta._sandbox.slack import SlackStandIn, render
 from airflow_bqmeta.checks.evaluate import evaluate
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import moments
 from airflow_bqmeta.destinations.slack import Slack
 from airflow_bqmeta.model.findings import RunResult, keep_all
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
+from airflow_bqmeta.policy.plan import Plan
 
 DAY = timedelta(days=1)
 TABLES, DAYS, WARM_UP, KEPT_DAYS = 300, 30, 42, 30
@@ -74,16 +74,14 @@ def snapshots(tables, start, every):
 
 
 def reports(tables, start, every):
-    question = Question(POLICY)
+    plan = Plan(POLICY)
     month = (
-        (at, taken)
-        for at, taken in moments(snapshots(tables, start, every), question)
-        if at >= start
+        (at, taken) for at, taken in moments(snapshots(tables, start, every), plan) if at >= start
     )
     while batch := list(islice(month, 8)):
         targets = [target for _, taken in batch for step in taken for target in step.targets]
         found = {at: RunResult(at, keep_all) for at, _ in batch}
-        for target, findings in evaluate(targets, question).findings.items():
+        for target, findings in evaluate(targets, plan.scope).findings.items():
             found[target.now].add(findings)
         yield from found.values()
 

@@ -21,7 +21,7 @@ from airflow_bqmeta.incidents.addresses import address_of
 from airflow_bqmeta.incidents.incident import Ending
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import Cause, Finding, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Cause, Finding, Grade, RunResult, Status, keep_all
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.patterns import Pattern
@@ -138,7 +138,7 @@ class Story:
             yield Finding(ref, "freshness", status, "error", now, message, cause=cause, **own)
             status = Status.OK if load == "healthy" else Status.FAIL
             cause = {"healthy": None, "truncated": Cause.TRUNCATED}.get(load, Cause.SHORT)
-            severity, own["is_sure"] = "warn" if load == "unusual" else "error", load != "unusual"
+            severity, own["grade"] = "error", Grade.UNUSUAL if load == "unusual" else Grade.SURE
             yield Finding(ref, "growth", status, severity, now, load, cause=cause, **own)
 
     def run(self, source, policy, destinations, now=None):

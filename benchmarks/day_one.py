@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import replay
 from airflow_bqmeta.model.findings import RunResult
 from airflow_bqmeta.model.shards import RECENT_SHARDS, REMEMBERED_SHARDS
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.policy.policy import Policy
 
 DAY = timedelta(days=1)
@@ -71,7 +71,7 @@ def trial(
             families[name][day] = int(families[name][day] * rng.uniform(*FAULTS[fault]))
     for older in (0, REMEMBERED_SHARDS - 1):
         history, report = snapshots(families, days, older), RunResult(morning_after(first, 9))
-        replay(history, Question(policy, ["growth"]), report)
+        replay(history, Plan(policy, ["growth"]), report)
         failed = {(f.ref.table[:-2], f.at.date() - DAY) for f in report.problems}
         yield from ((older, fault, key in failed) for key, fault in planted.items())
 

@@ -17,11 +17,11 @@ from functools import partial
 from itertools import accumulate, chain
 from statistics import median
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import replay
 from airflow_bqmeta.model.findings import Finding, RunResult, Status
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.plan import Plan
 
 START = datetime(2026, 3, 2, tzinfo=UTC)  # a Monday
 RATES = (0.2, 0.5, 1, 2, 4, 8, 24)  # writes a day
@@ -94,7 +94,7 @@ def snapshots(kind: str, days: int, seed: int) -> Iterator[SnapshotSet]:
 
 def failures(days: int, seed: int, kind: str) -> list[Finding]:
     result = RunResult(START)
-    replay(snapshots(kind, days, seed), Question(read_policy({"projects": ["p"]})), result)
+    replay(snapshots(kind, days, seed), Plan(read_policy({"projects": ["p"]})), result)
     return [finding for finding in result.findings if finding.status is Status.FAIL]
 
 

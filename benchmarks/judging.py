@@ -19,7 +19,6 @@ import numpy as np
 
 from airflow_bqmeta.checks.dataset_targets import targets_of
 from airflow_bqmeta.checks.evaluate import evaluate
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import replay
 from airflow_bqmeta.model import states as columns
 from airflow_bqmeta.model.batches import BATCH_TARGETS
@@ -29,6 +28,7 @@ from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.model.states import States
 from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.plan import Plan
 
 NOW = datetime(2026, 6, 10, 9, tzinfo=UTC)
 DAY, HOUR = 86400, 3600
@@ -65,20 +65,21 @@ def datasets(tables: int, days: int, rng: np.random.Generator) -> Iterator[Datas
 
 
 def time_one_run(tables: int, days: int) -> None:
-    rng, question = np.random.default_rng(1), Question(POLICY)
+    rng, plan = np.random.default_rng(1), Plan(POLICY)
     spent: dict[str, float] = defaultdict(float)
     statuses: Counter[str] = Counter()
     for first in range(0, tables, BATCH_TARGETS):
         size = min(BATCH_TARGETS, tables - first)
         batch = [(last_snapshot(past), past) for past in datasets(size, days, rng)]
         started = process_time()
-        targets = [s for read, past in batch for s in targets_of(read, past, NOW, question).targets]
-        findings = evaluate(targets, question).findings.values()
+        targets = [s for read, past in batch for s in targets_of(read, past, NOW, plan).targets]
+        findings = evaluate(targets, plan.scope).findings.values()
         spent["all checks"] += process_time() - started
         statuses.update(f.status.value for own in findings for f in own)
         for name in ("growth", "freshness"):
-            started = process_time()
-            evaluate(targets, Question(POLICY, [name]))
+            alone, started = Plan(POLICY, [name]), process_time()
+            targets = [s for pair in batch for s in targets_of(*pair, NOW, alone).targets]
+            evaluate(targets, alone.scope)
             spent[f"  {name} alone"] += process_time() - started
     print(f"Judging {tables:,} tables with {days} days each: {dict(statuses)}")
     for name, seconds in spent.items():
@@ -96,7 +97,7 @@ def time_backtests(tables: int = 20) -> None:
             for day in range(days)
         ]
         started = process_time()
-        replay(snapshots, Question(POLICY), RunResult(NOW))
+        replay(snapshots, Plan(POLICY), RunResult(NOW))
         seconds = process_time() - started
         print(
             f"  {days} days{seconds:8.1f} CPU s, {1e6 * seconds / days / tables:.0f} µs a table-day"

@@ -12,12 +12,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import replay
 from airflow_bqmeta.model.findings import Finding, RunResult
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.plan import Plan
 
 START = datetime(2026, 4, 13, tzinfo=UTC)  # a Monday
 FAULT_DAYS_BEFORE_END = 4
@@ -75,7 +75,7 @@ class Month:
     def problems(self, every_hours: int = 1, **keys: object) -> list[Finding]:
         result = RunResult(at(self.days))
         policy = read_policy({"projects": ["p"], **keys})
-        replay(self.snapshots(every_hours), Question(policy), result)
+        replay(self.snapshots(every_hours), Plan(policy), result)
         return result.findings
 
 

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import moments, replay
 from airflow_bqmeta.model.findings import RunResult, keep_all
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
+from airflow_bqmeta.policy.demands import GateArguments
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.plan import Plan
 
 LONG_AGO = datetime(2025, 1, 1, tzinfo=UTC)
 
@@ -39,19 +41,25 @@ def snapshot(at, *tables):
     return SnapshotSet(at, [fold("p", name, states) for name, states in datasets.items()])
 
 
-def backtest(snapshots, rules=None, only=None, **question):
+def plan(rules=None, only=None, *tables, accepted=None, **gate):
+    """With any argument of a gate, or with `gate=True`, it is a gate's."""
+    arguments = GateArguments(**{k: v for k, v in gate.items() if k != "gate"}) if gate else None
+    return Plan(rules or policy(), only, [*map(Pattern, tables)], arguments, accepted)
+
+
+def backtest(snapshots, rules=None, only=None, *tables, **more):
     """Every finding at every snapshot."""
     result = RunResult(snapshots[-1].at, keep_all)
-    replay(snapshots, Question(rules or policy(), only, **question), result)
+    replay(snapshots, plan(rules, only, *tables, **more), result)
     return result.findings
 
 
-def last_targets(snapshots, question):
-    *_, (_, datasets) = moments(snapshots, question)
+def last_targets(snapshots, asked):
+    *_, (_, datasets) = moments(snapshots, asked)
     return [target for dataset in datasets for target in dataset.targets]
 
 
-def latest(snapshots, rules=None, only=None, **question):
+def latest(snapshots, *asked, **more):
     """The findings at the last snapshot."""
-    found = backtest(snapshots, rules, only, **question)
+    found = backtest(snapshots, *asked, **more)
     return [f for f in found if f.at.timestamp() == snapshots[-1].at.timestamp()]

@@ -23,7 +23,7 @@ from airflow_bqmeta.model.time import from_seconds
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
-    from airflow_bqmeta.app.wait import Look
+    from airflow_bqmeta.app.gates import Look
     from airflow_bqmeta.policy.arguments import Arguments
 
 _LIMITS = ("by", "after", "days", "shard")
@@ -203,11 +203,9 @@ class MetadataSensor(Gate, BaseSensorOperator):
         }
 
     def _begin(self, context: Context) -> Waiting:
-        from airflow_bqmeta.app.gate import question_of
-
         self._memo = memo = self._memo or self._recall(context)
         arguments, policy = self._arguments(), self._policy()
-        question = question_of(arguments, policy)
+        gate = arguments.gate(policy)
         waiting = Waiting(
             policy,
             [pattern.text for pattern in arguments.patterns],
@@ -215,13 +213,13 @@ class MetadataSensor(Gate, BaseSensorOperator):
             chain if isinstance(chain := self.impersonation_chain, str | None) else list(chain),
             memo["started"],
             memo["times_out"],
-            question.since.timestamp() if question.since else None,
+            gate.since.timestamp() if gate.since else None,
             self._min_rows(),
             self._age_is_enough(),
             baselines=dict(memo["counts"]),
-            limits=list(question.limits),
-            least_rows=question.min_rows,
-            partition=question.partition.text if question.partition else None,
+            limits=list(gate.keys),
+            least_rows=gate.min_rows,
+            partition=gate.partition.text if gate.partition else None,
         )
         waiting.google = self._google
         return waiting

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 
 from airflow_bqmeta._airflow.connections import GoogleConnection
 from airflow_bqmeta.incidents.addresses import fingerprint
+from airflow_bqmeta.model.findings import StartingCount
 from airflow_bqmeta.model.time import from_seconds
+from airflow_bqmeta.policy.demands import GateArguments, Wait
 from airflow_bqmeta.policy.document import deserialise, serialise
+from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.period_asked import PeriodAsked
 
 if TYPE_CHECKING:
-    from airflow_bqmeta.app.wait import Look
-    from airflow_bqmeta.model.findings import Finding
+    from airflow_bqmeta.app.gates import Look
     from airflow_bqmeta.policy.policy import Policy
 
 
@@ -55,33 +57,25 @@ class Waiting:
         return GoogleConnection(self.gcp_conn_id, self.impersonation_chain)
 
     def look(self, *, with_evidence: bool = False) -> Look:
+        from airflow_bqmeta.app.gates import look
         from airflow_bqmeta.app.session import Session
-        from airflow_bqmeta.app.wait import look
-        from airflow_bqmeta.checks.question import Question, StartingCount, Wait
-        from airflow_bqmeta.policy.patterns import Pattern
 
         counts = {
             t: StartingCount(c[0], c[1], any(c[2:3]), *c[3:]) for t, c in self.baselines.items()
         }
-        wait = Wait(from_seconds(self.started), self.min_rows, self.age_is_enough, counts)
-        since = None if self.since is None else from_seconds(self.since)
-        scope = [Pattern(text) for text in self.tables]
-        question = Question(
-            self.policy,
-            scope=scope,
-            limits=self.limits,
+        gate = GateArguments(
+            self.limits,
             min_rows=self.least_rows,
-            since=since,
+            since=None if self.since is None else from_seconds(self.since),
             partition=PeriodAsked.parse(self.partition) if self.partition else None,
-            wait=wait,
+            wait=Wait(from_seconds(self.started), self.min_rows, self.age_is_enough, counts),
         )
-        seen = look(
-            Session(self.policy, self.google.connect), question, with_evidence=with_evidence
-        )
-        self.baselines.update(seen.counts)
+        session, tables = Session(self.policy, self.google.connect), [*map(Pattern, self.tables)]
+        seen = look(session, tables, gate, with_evidence=with_evidence)
+        self.baselines |= {table: list(count) for table, count in seen.counts.items()}
         if not seen.faults:
             self.deadline = seen.deadline.timestamp() if seen.deadline else None
-            self.progress = fingerprint([_progress(finding) for finding in seen.awaited])
+            self.progress = fingerprint([[f.table, f.check, f.progress] for f in seen.awaited])
         return seen
 
     @property
@@ -92,9 +86,3 @@ class Waiting:
         """From the start of `look`, so that a write just in time is seen; or else from now."""
         now = look.result.at.timestamp() if look else time.time()
         return self.gives_up - now
-
-
-def _progress(finding: Finding) -> list[object]:
-    """What a write changes in a finding. Its message holds an age, which time alone changes."""
-    observed = finding.observed or {}
-    return [finding.table, finding.check, observed.get("last_modified"), observed.get("rows")]

@@ -26,7 +26,6 @@ from airflow_bqmeta._sandbox.scene import Scene, epoch_ms
 from airflow_bqmeta.app import checking, history_files, run
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.connection import Connection, emulator_connection
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.destinations.slack import Slack
 from airflow_bqmeta.files.csv_history import CsvOptions
 from airflow_bqmeta.model.findings import Finding, keep_all
@@ -34,6 +33,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.policy.policy import Policy
 
 # In the checkout this is a link to dags/, and a wheel holds the files themselves.
@@ -89,8 +89,8 @@ class Stage:
         policy = read_policy(
             {**self.policy.document, "rules": [{"tables": table, "growth": "band"}]}
         )
-        question = Question(policy, ["growth"], [Pattern(table)])
-        return checking.check(self.session(self.now, policy), question, keep_all).findings[0]
+        plan = Plan(policy, ["growth"], [Pattern(table)])
+        return checking.check(self.session(self.now, policy), plan, keep_all).findings[0]
 
     def catch_up(self, now: datetime | None = None) -> None:
         """Make the writes whose time has come."""

@@ -9,8 +9,6 @@ from typing import NamedTuple
 from airflow_bqmeta.app import checking
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import traits_of
 from airflow_bqmeta.incidents.incident import Incident
 from airflow_bqmeta.incidents.mutes import LONGEST_MUTE, Mute
 from airflow_bqmeta.incidents.record import Record
@@ -23,6 +21,7 @@ from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.document import amended
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.plan import Plan
 
 LONGEST_TEXT = 500  # of a reason or a name
 
@@ -109,8 +108,8 @@ def accept(session: Session, name: str, reason: str | None, actor: str) -> Accep
     scope = [Pattern(str(ref)) for ref in sorted(families)]
 
     def judged(accepted: Mapping[TableRef, Sequence[int]]) -> list[Finding]:
-        question = Question(session.policy, scope=scope, accepted=accepted)
-        findings = checking.check(session, question, keep_all).findings
+        plan = Plan(session.policy, tables=scope, accepted=accepted)
+        findings = checking.check(session, plan, keep_all).findings
         for finding in findings:
             if finding.check in (ACCESS, HISTORY):
                 raise ServiceError(f"Nothing was accepted: {finding.table} {finding.message}")
@@ -160,7 +159,7 @@ def _spelling(session: Session, pattern: Pattern) -> tuple[str, ...]:
 
 def _the_table(name: str, findings: list[Finding]) -> TableRef:
     never_seen = (f for f in findings if f.cause is Cause.GONE or f.check == POLICY)
-    missing = {f.ref for f in never_seen if not traits_of(f.check).can_accept(f)}
+    missing = {f.ref for f in never_seen if not f.can_accept}
     found = sorted({finding.ref for finding in findings} - missing)
     if len(found) > 1:
         raise InputError(f"{name!r} is in several projects. Name one, as in {found[0]}.")

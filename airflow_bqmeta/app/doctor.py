@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from airflow_bqmeta.app.checking import LiveRun
+from airflow_bqmeta.app.checking import judge
 from airflow_bqmeta.app.jobs.trocco import connected
+from airflow_bqmeta.app.live.reading import Reading
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery import permissions
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import LIST_ALL
 from airflow_bqmeta.bigquery.permissions import Sample
 from airflow_bqmeta.bigquery.tables import add_listing
-from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets
+from airflow_bqmeta.checks.evaluate import Evaluation
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.destinations.environment import require_channels, require_one
 from airflow_bqmeta.destinations.protocol import Destination
@@ -23,6 +25,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import by_tool, count, listed, moment
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.dbt_notes import notes_on, summary_of
 from airflow_bqmeta.store.permissions import can_append, can_create
 
@@ -99,10 +102,10 @@ class _Doctor:
 
     def _read_tables(self) -> None:
         """A real read shows what is denied, and which rules match nothing."""
-        run = LiveRun(self._session, Question(self._policy, [PRESENCE], accepted={}))
         types: dict[TableRef, str] = {}
-        unparsed = []
-        for datasets, evaluation in run.evaluations():
+        unparsed: list[str] = []
+
+        def note(datasets: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
             self._add_listings([dataset.snapshot for dataset in datasets])
             snapshots = {dataset.snapshot.ref: dataset.snapshot for dataset in datasets}
             for target in evaluation.findings:
@@ -110,12 +113,14 @@ class _Doctor:
                     types[target.ref] = target.live.type
                     self._note(target, snapshots[target.ref._replace(table="*")])
                 if target.is_view and target.history and (record := target.history.view):
-                    unparsed += [f"{target.ref} {record.problem}"] if record.problem else []
+                    unparsed.extend([f"{target.ref} {record.problem}"] if record.problem else [])
                 self._last_read = max(self._last_read, *target.snapshot_times[-2:-1].tolist(), 0)
-        found = run.result
+
+        plan = Plan(self._policy, [PRESENCE], accepted={})
+        found = judge(Reading(self._session, plan), observer=note)
         self._result.tables = found.tables
         # A table that was dropped is news for `check`; one that a rule misnames is a set-up fault.
-        self._result.add(f for f in found.problems if "last_seen" not in (f.observed or {}))
+        self._result.add(f for f in found.problems if not f.loss)
         places = ", ".join(f"{n} in {place}" for place, n in self._session.locations.most_common())
         if found.datasets:
             seen = f"{count(found.tables, 'table')} in {count(found.datasets, 'dataset')}"

@@ -45,8 +45,8 @@ class EventLog:
 
     def read_before_checks(self) -> AlertState:
         """The run's deadline starts anew, so that a read that hung takes no time from them."""
-        state, session = self.read(), self._session
-        session.bigquery = session.bigquery.renewed(session.policy.timeout)
+        state = self.read()
+        self._session.renew()
         return state
 
     def append(self, events: Sequence[Event]) -> None:

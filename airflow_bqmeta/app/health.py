@@ -4,11 +4,11 @@ from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.overview import overview_of_history
 from airflow_bqmeta.app.recorded import CsvFile
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.incidents.record import USUAL_PERIOD
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import keep_problems
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.health import Health, Source
 from airflow_bqmeta.report.overview import Overview
 
@@ -17,13 +17,13 @@ def health(session: Session, file: CsvFile | None = None) -> Health:
     """Judged from the history. Raises ServiceError when that cannot be read."""
     page = Health(session.now, [])
     if file:
-        overview = overview_of_history(session, Question(session.policy), keep_problems, file)
+        overview = overview_of_history(session, Plan(session.policy), keep_problems, file)
         page.sources.append(Source(overview))
         return page
     events = EventLog(session)
     state = events.read()
-    question, open_now = Question(session.policy, accepted=state.accepted), state.remembered
-    overview = overview_of_history(session, question, lambda f: (f.ref, f.check) in open_now)
+    plan, open_now = Plan(session.policy, accepted=state.accepted), state.remembered
+    overview = overview_of_history(session, plan, lambda f: (f.ref, f.check) in open_now)
     add_source(page, overview, events, state)
     return page
 

@@ -8,7 +8,6 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.storage import add_to_totals, patterns_of
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, as_last_read
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import state_counts
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.views import Views
@@ -20,6 +19,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.staleness import MOST, allowed_age
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import moment
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.overview import Overview
 from airflow_bqmeta.report.stories import tell, without_charts
 
@@ -27,32 +27,32 @@ from airflow_bqmeta.report.stories import tell, without_charts
 class OverviewMaker:
     """Takes the datasets as they are judged, a batch at a time."""
 
-    def __init__(self, question: Question, ends: datetime, most_charted: float) -> None:
+    def __init__(self, plan: Plan, ends: datetime, most_charted: float) -> None:
         """Past `most_charted` tables, only those with a problem get charts."""
-        policy = question.policy
+        policy = plan.policy
         self._overview = Overview(policy)
-        self._question, self._most_charted = question, most_charted
+        self._plan, self._most_charted = plan, most_charted
         self._totals = StorageTotals(ends, policy.calendar, policy.prices)
         self.last_seen: dict[TableRef, tuple[datetime, timedelta]] = {}  # with the allowed age
 
     def take(self, batch: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
-        question, overview = self._question, self._overview
+        plan, overview = self._plan, self._overview
         # The tables of a dataset that could not be read stay in the list.
         unread = {dataset.snapshot.ref for dataset in batch if dataset.snapshot.error}
-        batch = [as_last_read(dataset, question) for dataset in batch]
+        batch = [as_last_read(dataset, plan) for dataset in batch]
         unjudged = [t for d in batch if d.snapshot.ref in unread for t in d.targets]
-        findings = {**evaluation.findings, **evaluate(unjudged, question).findings}
+        findings = {**evaluation.findings, **evaluate(unjudged, plan.scope).findings}
         has_room = len(overview.rows) < self._most_charted
         charted = {t: own for t, own in findings.items() if has_room or _has_problem(own)}
-        stories, rest = tell(charted, question), [t for t in findings if t not in charted]
+        stories, rest = tell(charted, plan.policy), [t for t in findings if t not in charted]
         overview.add(stories)
-        overview.add(without_charts(t, findings[t], question.calendar) for t in rest if t.live)
+        overview.add(without_charts(t, findings[t], plan.policy.calendar) for t in rest if t.live)
         patterns = {story.ref: story.facts["growth"]["pattern"] for story in stories}
-        add_to_totals(self._totals, batch, patterns | patterns_of(rest, question))
+        add_to_totals(self._totals, batch, patterns | patterns_of(rest))
         for dataset in batch:
             snapshot, times = dataset.snapshot, dataset.history.snapshot_times
             refs = (snapshot.ref._replace(table=name) for name, _ in snapshot.live())
-            overview.excluded += sum(map(question.policy.excludes, refs))
+            overview.excluded += sum(map(plan.policy.excludes, refs))
             if len(times):
                 self.last_seen[snapshot.ref] = from_seconds(int(times[-1])), allowed_age(times)
 
@@ -69,17 +69,19 @@ def _has_problem(findings: Sequence[Finding]) -> bool:
 
 def overview_of_history(
     session: Session,
-    question: Question,
+    plan: Plan,
     keep: Callable[[Finding], bool],
     file: CsvFile | None = None,
     most_charted: float = float("inf"),
 ) -> Overview:
     """The warehouse as the last snapshot saw it. Raises ServiceError."""
-    latest, result = latest_snapshots(session, question, file), RunResult(session.now, keep)
-    maker = OverviewMaker(question, latest.ends, most_charted)
-    tally, views, gone = Tally(question, result), Views(question), set()
+    latest, result = latest_snapshots(session, plan, file), RunResult(session.now, keep)
+    maker = OverviewMaker(plan, latest.ends, most_charted)
+    tally, views, gone = Tally(plan, result), Views(plan), set()
     for batch in batches(latest.datasets, state_counts):
-        evaluation = evaluate([target for dataset in batch for target in dataset.targets], question)
+        evaluation = evaluate(
+            [target for dataset in batch for target in dataset.targets], plan.scope
+        )
         maker.take(batch, evaluation)
         for dataset in batch:
             tally.add(dataset, evaluation, latest.ends)
@@ -87,17 +89,17 @@ def overview_of_history(
         gone |= {dataset.snapshot.ref for dataset in batch if dataset.snapshot.gone}
     if maker.last_seen:
         newest, _ = max(maker.last_seen.values())
-        told, calendar = {finding.ref for finding in result.problems}, question.calendar
+        told, calendar = {finding.ref for finding in result.problems}, plan.policy.calendar
         # A dataset that the latest snapshots did not read must not look healthy.
         for ref, (last, allowed) in maker.last_seen.items():
             if newest - last > allowed and ref not in told and ref not in gone:
                 message = f"no snapshot has read it since {moment(last, newest, calendar)}"
                 result.add([could_not_check(ref, ACCESS, calendar.local(newest), message)])
         seen = {ref.project for ref in (*maker.last_seen, *told)}
-        for project in (project for project in question.policy.projects if project not in seen):
+        for project in (project for project in plan.policy.projects if project not in seen):
             tally.could_not_read(TableRef(project), "is in no snapshot", newest)
         tally.add_views(views.findings())
         tally.add_missing(newest)
         tally.close(newest)
-    add_lineage(result.findings, views.inputs(), question)
+    add_lineage(result.findings, views.inputs(), plan.scope)
     return maker.finish(result.findings)

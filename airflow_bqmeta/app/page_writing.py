@@ -8,10 +8,10 @@ from airflow_bqmeta.app.overview import OverviewMaker, overview_of_history
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.incidents.addresses import fingerprint
 from airflow_bqmeta.model.findings import RunResult, keep_problems
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.report.overview import Overview
 from airflow_bqmeta.store.pages import PageTable
@@ -32,7 +32,7 @@ class PageWriter:
     def __init__(self, session: Session) -> None:
         self.ref = page_ref(session.source, session.policy)
         self._session = session
-        self._maker = OverviewMaker(Question(session.policy), session.now, MOST_CHARTED)
+        self._maker = OverviewMaker(Plan(session.policy), session.now, MOST_CHARTED)
         self._fault: Exception | None = None
 
     def take(self, batch: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
@@ -57,8 +57,8 @@ class PageWriter:
 
         def made() -> Overview:
             session = self._session
-            question = Question(session.policy, accepted=EventLog(session).read().accepted)
-            overview = overview_of_history(session, question, keep_problems, None, MOST_CHARTED)
+            plan = Plan(session.policy, accepted=EventLog(session).read().accepted)
+            overview = overview_of_history(session, plan, keep_problems, None, MOST_CHARTED)
             overview.at = overview.at or session.now
             return overview
 
@@ -67,8 +67,7 @@ class PageWriter:
     def _write(self, make: Callable[[], Overview]) -> None:
         session = self._session
         try:
-            session.bigquery = session.bigquery.renewed(session.policy.timeout)
-            session.snapshots_table.bigquery = session.bigquery
+            session.renew()
             overview = make()
             bigquery = session.bigquery.renewed(min(session.policy.timeout, LONGEST_TIMEOUT))
             parts = overview.to_text(), overview.parts()

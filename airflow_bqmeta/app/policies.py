@@ -26,7 +26,7 @@ def load_policy(config: Config, timezone: str | None = None) -> Policy:
         return with_manifests(read_policy(config), Path())
     path = Path(config)
     if path.suffix.lower() == ".toml":
-        from airflow_bqmeta.app.tblmonit.files import load_table_list
+        from airflow_bqmeta.app.tblmonit_files import load_table_list
         from airflow_bqmeta.policy.tblmonit.convert import policy_of
 
         return policy_of(load_table_list(path), timezone)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import last_moment
 from airflow_bqmeta.files.csv_history import CsvOptions, read_csv
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.history import last_snapshot
 from airflow_bqmeta.model.snapshots import SnapshotSet
 from airflow_bqmeta.model.time import from_seconds
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.store.recent import read_recent
 from airflow_bqmeta.store.snapshots import SnapshotsTable
 from airflow_bqmeta.store.stream import read_snapshots
@@ -52,11 +52,11 @@ def every_snapshot(session: Session, file: CsvFile | None = None) -> Iterator[Sn
     return _with_progress(session, snapshot_sets, total)
 
 
-def latest_snapshots(session: Session, question: Question, file: CsvFile | None) -> Latest:
+def latest_snapshots(session: Session, plan: Plan, file: CsvFile | None) -> Latest:
     """Each dataset as its last snapshot left it."""
     if not file:
-        return Latest(session.now, _stored(session, question))
-    ends, datasets = last_moment(every_snapshot(session, file), question)
+        return Latest(session.now, _stored(session, plan))
+    ends, datasets = last_moment(every_snapshot(session, file), plan)
     return Latest(ends or session.now, datasets)
 
 
@@ -70,7 +70,7 @@ def _with_progress(
         session.progress("Reading snapshots", 1, total)
 
 
-def _stored(session: Session, question: Question) -> Iterator[DatasetTargets]:
+def _stored(session: Session, plan: Plan) -> Iterator[DatasetTargets]:
     policy, now, table = session.policy, session.now, session.snapshots_table
     try:
         if not table.exists():
@@ -81,7 +81,7 @@ def _stored(session: Session, question: Question) -> Iterator[DatasetTargets]:
                 continue
             snapshot, times = last_snapshot(history), history.snapshot_times
             at = from_seconds(int(times[-1])) if len(times) and not history.gone else now
-            yield targets_of(snapshot, history, at, question)
+            yield targets_of(snapshot, history, at, plan)
             session.progress("Reading tables", len(history.tables), None)
     except BigQueryError as error:
         why = error.explain("bigquery.tables.getData")

@@ -1,15 +1,15 @@
-"""All that `bqmeta run` and the monitor operator do: snapshot, check, alert and heartbeat."""
+"""All that `bqmeta run` and the monitor operator do: read, judge, record and tell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from airflow_bqmeta.app import checking
+from airflow_bqmeta.app.checking import Keep, Observer, judge, record
 from airflow_bqmeta.app.delivery import Delivery
 from airflow_bqmeta.app.event_log import EventLog
+from airflow_bqmeta.app.live.reading import Reading
+from airflow_bqmeta.app.live.tables import Depth
 from airflow_bqmeta.app.own_history import unreadable_rows
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import all_checks
 from airflow_bqmeta.destinations.heartbeat import Heartbeat
 from airflow_bqmeta.destinations.protocol import Destination
 from airflow_bqmeta.incidents.evidence import Evidence, keeping
@@ -18,6 +18,7 @@ from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import (
     ACCESS,
+    CHECK_NAMES,
     HISTORY,
     Finding,
     RunResult,
@@ -25,6 +26,8 @@ from airflow_bqmeta.model.findings import (
     could_not_check,
     keep_problems,
 )
+from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -40,31 +43,41 @@ class AlertedRun:
 def run_and_tell(
     session: Session,
     destinations: Sequence[Destination],
-    question: Question | None = None,
     heartbeat: Heartbeat | None = None,
-    keep: Callable[[Finding], bool] = keep_problems,
+    checks: Collection[str] | None = None,
+    tables: Sequence[Pattern] = (),
+    keep: Keep = keep_problems,
     *,
+    observer: Observer | None = None,
     with_evidence: bool = False,
-    observer: checking.Observer | None = None,
 ) -> AlertedRun:
-    """A question about some tables takes no snapshot, since a snapshot is of whole datasets."""
-    policy, events = session.policy, EventLog(session)
-    question, state = question or Question(policy), events.read_before_checks()
-    question = replace(question, records=not question.scope, accepted=state.accepted)
-    unknown = {i.ref: None for i in state.incidents if i.status is Status.UNKNOWN}
-    question = replace(question, left_unknown=unknown)
+    """A run over some `tables` records nothing, since a snapshot is of whole datasets."""
+    events = EventLog(session)
+    state = events.read_before_checks()
+    plan = Plan(session.policy, checks, tables, accepted=state.accepted)
+    unknown = [incident.ref for incident in state.incidents if incident.status is Status.UNKNOWN]
     kept = keeping([*state.remembered.values(), *state.others.values()], keep)
-    result = checking.check(session, question, kept, with_evidence=with_evidence, observer=observer)
-    result.add(unreadable_rows(events.ref, sorted(state.unreadable), session.now))
-    evidence = Evidence(result, _asked(question))
-    has_looked = result.has_judged and (result.datasets > 0 or not result.problems)
-    delivery = Delivery(destinations, events, state)
-    delivery.tell(evidence, introduce=has_looked and not (result.lacks_history or question.scope))
-    result.findings = [f for f in result.findings if f.is_problem or keep(f)]
 
+    reading = Reading(session, plan, Depth.CHECK if tables else Depth.RECORD, first=unknown)
+    result = judge(reading, kept, observer, with_evidence=with_evidence)
+    if not tables:
+        record(reading, result)
+    alerted = tell(Delivery(destinations, events, state), plan, result, heartbeat)
+
+    result.findings = [f for f in result.findings if f.is_problem or keep(f)]
+    return alerted
+
+
+def tell(
+    delivery: Delivery, plan: Plan, result: RunResult, heartbeat: Heartbeat | None
+) -> AlertedRun:
+    result.add(unreadable_rows(delivery.events.ref, sorted(delivery.state.unreadable), result.at))
+    has_looked = result.has_judged and (result.datasets > 0 or not result.problems)
+    is_whole = has_looked and not (result.lacks_history or plan.scope.patterns)
+    delivery.tell(Evidence(result, _asked(plan)), introduce=is_whole)
     alerted = conclude(delivery, result)
     is_delivered = not (delivery.errors or delivery.events_problem) and (
-        destinations or alerted.told
+        delivery.destinations or alerted.told
     )
     if heartbeat and has_looked and is_delivered:
         try:
@@ -87,10 +100,9 @@ def conclude(delivery: Delivery, result: RunResult) -> AlertedRun:
     return AlertedRun(result, blocking, delivery.error, told, delivery.state, delivery.sent)
 
 
-def _asked(question: Question) -> Callable[[str], bool]:
-    is_whole = all(map(question.asks, all_checks()))
+def _asked(plan: Plan) -> Callable[[str], bool]:
     return lambda check: (
-        not question.scope
+        not plan.scope.patterns
         and check != WATCHDOG
-        and (is_whole or question.asks(check) or check in (ACCESS, HISTORY))
+        and (plan.checks == CHECK_NAMES or check in (*plan.checks, ACCESS, HISTORY))
     )

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from airflow_bqmeta.bigquery.catalog import list_datasets
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import Connection, default_connection
+from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.policy.document import with_history
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.store.snapshots import SnapshotsTable
@@ -21,6 +24,14 @@ Progress = Callable[[str, int, int | None], None]
 
 def no_progress(label: str, advance: int, total: int | None) -> None:
     pass
+
+
+class Datasets(NamedTuple):
+    """Those of a project that we may see, as yet unread."""
+
+    visible: list[Snapshot]
+    error: str | None = None  # why it may have more
+    has_answered: bool = True
 
 
 class Session:
@@ -45,6 +56,7 @@ class Session:
         self.now = policy.calendar.local(now or datetime.now(UTC))
         self.clock_is_set = now is not None
         self.locations: Counter[str] = Counter()  # of the monitored datasets, once they are listed
+        self.listed: dict[str, Datasets] = {}  # by project
         self._connect = connect
 
     @cached_property
@@ -54,6 +66,25 @@ class Session:
     @cached_property
     def snapshots_table(self) -> SnapshotsTable:
         return SnapshotsTable(self.bigquery, self.policy.history, self.policy.calendar.zone)
+
+    def renew(self) -> Session:
+        """Starts its deadline anew, for work that must follow a slow step."""
+        self.bigquery = self.bigquery.renewed(self.policy.timeout)
+        self.snapshots_table.bigquery = self.bigquery
+        return self
+
+    def datasets(self, project: str) -> Datasets:
+        if project not in self.listed:
+            try:
+                visible, unreachable = list_datasets(self.bigquery, project)
+                error = f"BigQuery could not list its datasets in {', '.join(unreachable)}"
+                self.listed[project] = Datasets(visible, error if unreachable else None)
+            except BigQueryError as fault:
+                error = (
+                    f"its datasets could not be listed: {fault.explain('bigquery.datasets.get')}"
+                )
+                self.listed[project] = Datasets([], error, has_answered=False)
+        return self.listed[project]
 
     def widened(self, projects: Iterable[str]) -> Session:
         """The same run, which may also read these projects."""

@@ -7,7 +7,6 @@ from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, as_last_read
 from airflow_bqmeta.checks.growth.describe import describe_growth
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import state_counts
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.cost.storage import StorageTotals
@@ -15,15 +14,16 @@ from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import family_name
+from airflow_bqmeta.policy.plan import Plan
 
 
 def estimate_storage(session: Session, file: CsvFile | None = None) -> dict[str, Any]:
-    policy, question = session.policy, Question(session.policy)
-    latest = latest_snapshots(session, question, file)
+    policy, plan = session.policy, Plan(session.policy)
+    latest = latest_snapshots(session, plan, file)
     totals = StorageTotals(latest.ends, policy.calendar, policy.prices)
     for batch in batches(latest.datasets, state_counts):
-        batch = [as_last_read(dataset, question) for dataset in batch]
-        add_to_totals(totals, batch, patterns_of((t for d in batch for t in d.targets), question))
+        batch = [as_last_read(dataset, plan) for dataset in batch]
+        add_to_totals(totals, batch, patterns_of(t for d in batch for t in d.targets))
     if estimate := totals.estimate():
         return estimate
     raise InputError(
@@ -32,8 +32,8 @@ def estimate_storage(session: Session, file: CsvFile | None = None) -> dict[str,
     )
 
 
-def patterns_of(targets: Iterable[Target], question: Question) -> dict[TableRef, str]:
-    described = describe_growth(dict.fromkeys(targets, ()), question, days=1)
+def patterns_of(targets: Iterable[Target]) -> dict[TableRef, str]:
+    described = describe_growth(dict.fromkeys(targets, ()), days=1)
     return {target.ref: growth.pattern for target, growth in described.items()}
 
 

@@ -7,30 +7,90 @@ A caller that can reach BigQuery fetches these, and calls it again.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
-from airflow_bqmeta.checks.check import Batch, Check, Read, left_in_doubt
-from airflow_bqmeta.checks.gates import hold_to_gate, severity_of
+from airflow_bqmeta.checks.expiry import judge_expiry
+from airflow_bqmeta.checks.growth.check import judge_growth
+from airflow_bqmeta.checks.inputs.check import judge_inputs
+from airflow_bqmeta.checks.lateness.due import judge_lateness
 from airflow_bqmeta.checks.lateness.last_write import last_write
-from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.load import judge_loads
+from airflow_bqmeta.checks.one_slice import judge_slices
+from airflow_bqmeta.checks.presence import judge_presence
 from airflow_bqmeta.checks.recovery import with_recovery
-from airflow_bqmeta.checks.registry import checks_of, select_checks
-from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.checks.view_limits import checks_through
-from airflow_bqmeta.model.findings import PRESENCE, Finding, Status
+from airflow_bqmeta.checks.rows import judge_rows
+from airflow_bqmeta.checks.schema import judge_schemas
+from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.model.findings import (
+    FRESHNESS,
+    GROWTH,
+    PRESENCE,
+    VIEW_CHECK,
+    Cause,
+    Finding,
+    Status,
+    gravest,
+)
+from airflow_bqmeta.model.jobs import JobLog
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import TABLE, VIEW
+from airflow_bqmeta.policy.scope import Scope
 
 _ADVICE = {
     VIEW: "its definition is not known here, so name the tables behind it",
     "EXTERNAL": "to watch a Google Sheet or files, load them into a table and name that",
 }
+_REMEDIES = {FRESHNESS: "`max_age` or `by`", GROWTH: "`min_rows` or `since`"}
+# Only `tables.get` shows the streaming buffer, and today's expiration time.
+_IN_DOUBT = (Cause.STALLED, Cause.EMPTY, Cause.SHORT, Cause.TRUNCATED, Cause.EXPIRING)
+
+
+def judge_skipped(batch: Batch) -> Judged:
+    """A table that is named in full, but cannot be judged, gets one `unknown` finding."""
+    for target in (t for t in batch.targets if t.is_asked and t.skip_reason):
+        demands, live, why = target.demands, target.live, target.skip_reason or ""
+        is_known_view = target.is_view and target.history and target.history.view
+        checks = [check for check in (FRESHNESS, GROWTH) if check in demands.checks]
+        is_needed = demands.is_named and not demands.is_only_declared  # `doctor` says that
+        for check in checks if live and (target.has_history or demands.limits) else ():
+            assert live
+            if is_known_view and check not in demands.through:
+                message = "is a view; only a gate, `by`, `max_age` or `warn_after` looks through it"
+                yield target, target.finding(check, Status.SKIPPED, message)
+            elif not is_known_view and is_needed and live.type != TABLE and check == checks[0]:
+                advice = _ADVICE.get(live.type, "name a table instead")
+                yield target, target.finding(check, Status.UNKNOWN, f"{why}; {advice}")
+            elif not is_known_view:
+                yield target, target.finding(check, Status.SKIPPED, why)
+
+
+# Where several give a table a finding under one check's name, the gravest stands.
+CHECKS = (
+    judge_expiry,
+    judge_lateness,
+    judge_growth,
+    judge_skipped,
+    judge_inputs,
+    judge_loads,
+    judge_presence,
+    judge_schemas,
+    judge_rows,
+    judge_slices,
+)
+
+
+class Read(Enum):
+    """What can be fetched to settle a finding that is in doubt."""
+
+    TABLE = auto()  # `tables.get`
+    LAST_WRITE = auto()  # PARTITIONS, where an edit of labels does not count as a write
 
 
 class Doubt(NamedTuple):
     read: Read
     target: Target
-    check: str
 
 
 class Evaluation(NamedTuple):
@@ -44,82 +104,73 @@ class Evaluation(NamedTuple):
         return Evaluation(kept | later.findings, doubts + later.doubts)
 
 
-def evaluate(targets: Sequence[Target], question: Question) -> Evaluation:
-    # A run that records must fetch what any check will want of the history later.
-    checks = checks_of(question)
-    running = select_checks(None) if question.records else checks
-    if question.partition:  # the gate judges that one slice in their place
-        running = [check for check in running if not check.reports_lateness]
-    evaluation = run_checks(running, targets, question)
-    for target, findings in evaluation.findings.items() if question.is_gate else ():
-        if read := hold_to_gate(target, findings, checks, question):
-            evaluation.doubts.append(Doubt(read, target, PRESENCE))
-    for target in evaluation.findings if question.is_behind_view else ():
-        reads = _read_for_view(target, question) if target.shows_data else ()
-        evaluation.doubts.extend(Doubt(read, target, PRESENCE) for read in reads)
-    return evaluation
-
-
-def run_checks(
-    checks: Sequence[Check], targets: Sequence[Target], question: Question
-) -> Evaluation:
-    batch = Batch(targets, question)
-    evaluation = Evaluation({target: [] for target in targets if target.is_asked}, [])
-    for check in checks:
-        for target, finding in _judge(check, batch, evaluation):
-            read = check.doubt(target, finding, question) if check.doubt else None
-            if read is Read.TABLE and finding and target.live and target.live.error:
-                finding = left_in_doubt(finding, target.live.error)
-            elif read:
-                evaluation.doubts.append(Doubt(read, target, check.name))
+def evaluate(targets: Sequence[Target], scope: Scope, jobs: JobLog | None = None) -> Evaluation:
+    batch, doubts = Batch(targets, scope, jobs), []
+    found: dict[Target, list[Finding]] = {target: [] for target in targets if target.is_asked}
+    for judge in CHECKS:
+        for target, finding in judge(batch):
+            if finding and judge is not judge_loads and _is_in_doubt(finding, target):
+                assert target.live
+                if target.live.error:
+                    finding = _left_in_doubt(finding, target, target.live.error)
+                else:
+                    doubts.append(Doubt(Read.TABLE, target))
             if finding:
-                finding.severity = severity_of(finding, check, target, question)
-                evaluation.findings[target].append(with_recovery(finding, target))
-    return evaluation
+                add(found[target], with_recovery(finding, target))
+    for target, own in found.items():
+        if target.demands.needs_evidence and target.shows_data:
+            for finding in list(lack_of_evidence(target, own)):
+                add(own, finding)
+            if _rests_on_modified_time(target, own):
+                doubts.append(Doubt(Read.LAST_WRITE, target))
+    return Evaluation(found, doubts)
 
 
-def _judge(
-    check: Check, batch: Batch, so_far: Evaluation
-) -> Iterator[tuple[Target, Finding | None]]:
-    question, judged = batch.question, []
-    is_asked = question.asks(check.name) or not question.records
-    for target, findings in so_far.findings.items():
-        lacks_history = not target.has_history and check.needs_history(target.settings, question)
-        if lacks_history or not question.is_on(check.name, target.ref, target.settings):
-            continue
-        if check.sees_every_target or target.shows_data or (check.sees_views and target.live):
-            judged.append(target)
-        elif check.name in checks_through(target, question):
-            continue  # it is judged at the end of the run
-        elif target.live and check.reports_skips and is_asked:
-            yield target, _not_judged(check, target, findings, question)
-    if is_asked and judged:
-        yield from zip(judged, check.judge(judged, batch), strict=True)
-    else:
-        yield from ((target, None) for target in judged)
+def add(findings: list[Finding], new: Finding) -> None:
+    for place, known in enumerate(findings):
+        if known.check == new.check:
+            findings[place] = gravest((known, new))
+            findings[place].baseline = new.baseline or known.baseline
+            return
+    findings.append(new)
 
 
-def _not_judged(
-    check: Check, target: Target, earlier: list[Finding], question: Question
-) -> Finding:
-    """A table that is named in full, but cannot be judged, gets one `unknown` finding."""
-    assert target.live and target.skip_reason
-    is_said = any(finding.status is Status.UNKNOWN for finding in earlier)
-    if target.is_view and target.history and target.history.view:
-        message = "is a view; only a gate, `by`, `max_age` or `warn_after` looks through it"
-        return target.finding(check.name, Status.SKIPPED, message)
-    by_dbt = [r.is_from_dbt for r, p in question.policy.matches(target.ref) if r.full_name(p)]
-    is_only_declared = by_dbt and all(by_dbt) and not question.names(target.ref)  # `doctor` says so
-    if target.named and not is_only_declared and target.live.type != TABLE and not is_said:
-        message = f"{target.skip_reason}; {_ADVICE.get(target.live.type, 'name a table instead')}"
-        return target.finding(check.name, Status.UNKNOWN, message)
-    return target.finding(check.name, Status.SKIPPED, target.skip_reason)
+def lack_of_evidence(target: Target, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """With no history at all, a table that is still learning passes only by a limit."""
+    demands = target.demands
+    # Rows say nothing of freshness, and no limit says anything of a schema.
+    has_floor = demands.counts_rows and GROWTH in demands.checks
+    has_limit = (has_floor or demands.since) and not demands.checks.isdisjoint(_REMEDIES)
+    of_data = (f.status for f in findings if f.check not in (PRESENCE, VIEW_CHECK))
+    is_judged = not {Status.OK, Status.FAIL}.isdisjoint(of_data)
+    is_unrecorded = target.has_history and not target.is_recorded
+    if has_limit or is_judged or not (demands.needs_evidence and is_unrecorded):
+        return
+    for check in (finding.check for finding in findings if finding.status is Status.LEARNING):
+        remedy = _REMEDIES.get(check)
+        if check == FRESHNESS and target.settings.freshness.has_limit:
+            remedy = "`require_change=False`"
+        message = (
+            "has no history to judge it by; record one with the monitoring DAG or `bqmeta "
+            "snapshot` and give the gate the same `config`"
+        )
+        yield target.finding(
+            check, Status.UNKNOWN, message + (f", or give {remedy}" * bool(remedy))
+        )
 
 
-def _read_for_view(target: Target, question: Question) -> Iterator[Read]:
-    """Another run checks this table against a view's limit, so every doubt is settled now."""
-    assert target.live
-    if not (question.is_first_glance or last_write(target).is_sure):
-        yield Read.LAST_WRITE
-    if not target.live.confirmed:
-        yield Read.TABLE
+def _is_in_doubt(finding: Finding, target: Target) -> bool:
+    fails = finding.status is Status.FAIL and finding.cause in _IN_DOUBT
+    return fails and target.live is not None and not target.live.confirmed
+
+
+def _left_in_doubt(finding: Finding, target: Target, error: str) -> Finding:
+    message = f"{finding.message}; but its streaming buffer could not be read: {error}"
+    severity = target.demands.severity(finding.check, Status.UNKNOWN)
+    return replace(finding, status=Status.UNKNOWN, severity=severity, cause=None, message=message)
+
+
+def _rests_on_modified_time(target: Target, findings: list[Finding]) -> bool:
+    """Whether it would pass on a time that an edit of its labels may have set."""
+    passes = all(finding.status is not Status.FAIL for finding in findings)
+    return passes and target.demands.needs_sure_write and not last_write(target).is_sure

@@ -4,21 +4,22 @@ from datetime import timedelta
 
 import numpy as np
 
-from airflow_bqmeta.checks.check import Check, one_by_one, unless_confirmed
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import Cause, Finding, Status
+from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.model.findings import EXPIRY, Cause, Finding, Status
 from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SHARD
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import duration, moment
 
-NAME = "expiry"
 NOTICE_SECONDS = 3 * DAY
 WEEK_SECONDS, MONTH_SECONDS = 8 * DAY, 35 * DAY  # from one weekly or monthly load to the next
 SCRATCH_SECONDS = 3 * DAY  # a table written only this soon after its creation is temporary
 
 
-def judge_expiry(target: Target, question: Question) -> Finding | None:
+def judge_expiry(batch: Batch) -> Judged:
+    return ((target, _notice(target)) for target in batch.asking(EXPIRY) if target.shows_data)
+
+
+def _notice(target: Target) -> Finding | None:
     expires = target.history.expires if target.history else None
     if expires is None or target.family:
         return None
@@ -27,13 +28,14 @@ def judge_expiry(target: Target, question: Question) -> Finding | None:
         return None
     at = from_seconds(expires)
     return target.finding(
-        NAME,
+        EXPIRY,
         Status.FAIL,
-        f"is still being written, but expires {moment(at, target.now, question.calendar)}, in "
+        f"is still being written, but expires {moment(at, target.now, target.calendar)}, in "
         f"{duration(timedelta(seconds=left))}; remove or extend its expiration time to keep it",
-        {"expires": question.calendar.local(at).isoformat()},
+        {"expires": target.calendar.local(at).isoformat()},
         {"notice_seconds": NOTICE_SECONDS},
         Cause.EXPIRING,
+        symptom=None,
     )
 
 
@@ -45,15 +47,3 @@ def is_in_use(target: Target, at: int) -> bool:
     longest_wait = np.diff(writes[-5:]).max() if len(writes) > 2 else MONTH_SECONDS
     is_recent = at - writes[-1] <= max(WEEK_SECONDS, min(1.2 * longest_wait, MONTH_SECONDS))
     return bool(is_recent and writes[-1] - states[-1, CREATED] >= SCRATCH_SECONDS)
-
-
-CHECK = Check(
-    NAME,
-    one_by_one(judge_expiry),
-    severity="warn",
-    needs_expirations=True,
-    doubt=unless_confirmed(Cause.EXPIRING),
-    is_silent_when_sound=True,
-    is_notice=True,
-    symptoms=lambda finding: set(),
-)

@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from airflow_bqmeta.checks.check import Check, Symptom, one_by_one
-from airflow_bqmeta.checks.gates import severity_of
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.targets import Target, missing_target
-from airflow_bqmeta.model.calendar import Calendar
-from airflow_bqmeta.model.findings import Cause, Finding, Status
-from airflow_bqmeta.model.jobs import LOAD, LOAD_WINDOW, Job, JobKind
+from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.model.findings import LOAD, Cause, Finding, Status, Symptom
+from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobKind, JobLog
 from airflow_bqmeta.model.loads import PARTITION_STANDS, failed_partitions, standing_loads
 from airflow_bqmeta.model.snapshots import TABLE, TableState
-from airflow_bqmeta.model.wording import count, duration, moment
+from airflow_bqmeta.model.wording import count, duration
 from airflow_bqmeta.model.working_tables import real_table
 from airflow_bqmeta.policy.settings import LoadSettings
 
@@ -27,17 +23,21 @@ _NO_JOB = (
 )
 
 
-def judge_load(target: Target, question: Question) -> Finding | None:
-    log, ref = question.jobs, target.ref
-    if log is None or not (target.live or target.named):
-        return None
+def judge_loads(batch: Batch) -> Judged:
+    for target in batch.asking(LOAD):
+        if batch.jobs and (target.live or target.demands.is_named):
+            yield target, _of_table(target, batch.jobs)
+
+
+def _of_table(target: Target, log: JobLog) -> Finding | None:
+    ref = target.ref
     if target.live and target.skip_reason:
-        if target.named and target.live.type != TABLE:
+        if target.demands.is_named and target.live.type != TABLE:
             return target.finding(
                 LOAD, Status.UNKNOWN, f"{target.skip_reason}; it has no loads to check"
             )
         return target.finding(LOAD, Status.SKIPPED, target.skip_reason)
-    if (real := real_table(ref)) and not target.named:
+    if (real := real_table(ref)) and not target.demands.is_named:
         return target.finding(
             LOAD, Status.SKIPPED, f"is a temporary table, whose loads count as {real.table}'s"
         )
@@ -46,7 +46,7 @@ def judge_load(target: Target, question: Question) -> Finding | None:
     jobs = [_counted(job, target.live) for job in standing_loads(loads)]
     jobs += [job for job in unmended if target.now - job.last_active < PARTITION_STANDS]
     jobs += [job for job in loads if not job.ended]
-    findings = [_judge_job(job, target, question.calendar) for job in jobs]
+    findings = [_judge_job(job, target) for job in jobs]
     if failed := next((f for f in findings if f.status is Status.FAIL), None):
         return failed
     if ref in log.silent:
@@ -63,22 +63,14 @@ def judge_load(target: Target, question: Question) -> Finding | None:
     return found
 
 
-def _judge_run(question: Question, now: datetime) -> Iterator[Finding]:
-    """The jobs that could not be read, and the first loads that failed and so left no table."""
-    if not question.jobs:
-        return
-    yield from question.jobs.unread(LOAD, now)
-    for ref in question.jobs.never_made:
-        target = missing_target(ref, now, question, named=False)
-        failed = (job for job in standing_loads(question.jobs.loads[ref]) if job.error)
-        job = next((job for job in failed if now - job.last_active <= FIRST_LOAD_REPORTED), None)
-        if job and target.settings.load.enabled:
-            finding = _judge_job(job, target, question.calendar)
-            finding.severity = severity_of(finding, CHECK, target, question)
-            yield finding
+def failed_first_load(target: Target, log: JobLog) -> Finding | None:
+    """Of a table that is not there, because of that."""
+    failed = (job for job in standing_loads(log.loads[target.ref]) if job.error)
+    job = next((job for job in failed if target.now - job.last_active <= FIRST_LOAD_REPORTED), None)
+    return _judge_job(job, target) if job and LOAD in target.demands.checks else None
 
 
-def _judge_job(job: Job, target: Target, calendar: Calendar) -> Finding:
+def _judge_job(job: Job, target: Target) -> Finding:
     settings, now = target.settings.load, target.now
     took = max((job.ended or now) - job.started, timedelta())
     observed = {
@@ -96,7 +88,7 @@ def _judge_job(job: Job, target: Target, calendar: Calendar) -> Finding:
         expected["max_duration_seconds"] = int(settings.max_duration.total_seconds())
 
     status, cause = Status.OK, None
-    text = f"{_name(job)} {_outcome(job, took, moment(job.last_active, now, calendar))}"
+    text = f"{_name(job)} {_outcome(job, took, target.moment(job.last_active))}"
     if job.error:
         status = Status.FAIL
     elif broken := list(_broken_limits(job, took, settings)):
@@ -110,7 +102,12 @@ def _judge_job(job: Job, target: Target, calendar: Calendar) -> Finding:
         text += f", but gives no figure for {' or '.join(keys)}; unset that for this table"
     if job.url and status is not Status.OK:
         text += f" ({job.url})"
-    return target.finding(LOAD, status, text, observed, expected, cause, {"job": job.describe()})
+    # A load that skipped rows or was slow has still arrived.
+    symptom, context = (
+        None if job.succeeded and not cause else Symptom.LACK,
+        {"job": job.describe()},
+    )
+    return target.finding(LOAD, status, text, observed, expected, cause, context, symptom=symptom)
 
 
 def _counted(job: Job, live: TableState | None) -> Job:
@@ -161,20 +158,3 @@ def _unmeasured(job: Job, settings: LoadSettings) -> list[str]:
         "max_skipped_rows": job.skipped is None,
     }
     return [f"`{key}`" for key in lacks if lacks[key] and key in settings.model_fields_set]
-
-
-def _symptoms(finding: Finding) -> set[Symptom]:
-    """A load that skipped rows or was slow has still arrived."""
-    has_arrived = (finding.observed or {}).get("state") == "succeeded" and not finding.cause
-    return set() if has_arrived else {Symptom.LACK}
-
-
-CHECK = Check(
-    LOAD,
-    one_by_one(judge_load),
-    sees_every_target=True,
-    needs_jobs=lambda policy: any(rule.load.enabled for rule in policy.rules),
-    judge_run=_judge_run,
-    symptoms=_symptoms,
-    also_caused_by=frozenset({Symptom.SHAPE}),
-)

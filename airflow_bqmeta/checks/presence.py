@@ -1,30 +1,33 @@
 """Presence: a table that existed for some days is gone, or one that was named is missing."""
 
-from airflow_bqmeta.checks.check import Batch, Check
+from collections import defaultdict
+
 from airflow_bqmeta.checks.expiry import is_in_use
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.renames import new_name
-from airflow_bqmeta.checks.targets import Target, last_accepted
-from airflow_bqmeta.model.findings import PRESENCE, Cause, Finding, Status
+from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.model.findings import PRESENCE, Cause, Finding, Loss, Status
 from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.jobs import looks_temporary
 from airflow_bqmeta.model.shards import family_name
-from airflow_bqmeta.model.states import CREATED, ROWS, SHARD
+from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SHARD
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, moment
 
 SETTLED_SECONDS = 3 * DAY  # a table that existed for less time was temporary
 REPORTED_SECONDS = 7 * DAY
+ALIKE = 0.1  # of its rows; a table that is built anew under another name has had a load since
 
 
-def judge_presence(target: Target, batch: Batch) -> Finding | None:
-    history, question = target.history, batch.question
-    if target.live:
-        there = {"exists": True}
-        is_asked = question.asks(PRESENCE)  # a gate's summary counts its own check's findings
-        return target.finding(PRESENCE, Status.OK, "is there", there, there) if is_asked else None
-    if question.beside_freshness and not question.names(target.ref):
-        return None
+def judge_presence(batch: Batch) -> Judged:
+    there = {"exists": True}
+    for target in (t for t in batch.targets if t.is_asked and t.demands.must_exist):
+        if not target.live:
+            yield target, _of_missing(target, batch)
+        elif PRESENCE in target.demands.checks:
+            yield target, target.finding(PRESENCE, Status.OK, "is there", there, there)
+
+
+def _of_missing(target: Target, batch: Batch) -> Finding | None:
+    history, demands = target.history, target.demands
     if history is None or history.gone_at is None:
         message = "is not there, though it is named in full; names are case-sensitive"
         return target.finding(
@@ -32,33 +35,31 @@ def judge_presence(target: Target, batch: Batch) -> Finding | None:
         )
     seen = target.snapshot_before(history.gone_at) or from_seconds(history.present_since)
     last_seen = to_seconds(seen)
-    if not target.named and not _is_missed(target, last_seen, question):
+    if not demands.is_named and not _is_missed(target, last_seen):
         return None
-    if last_accepted(target, question) > last_seen and not _is_demanded(target, question):
+    if target.last_accepted > last_seen and not demands.is_required:
         message, absent = "is gone, and that was accepted", {"exists": False}
         return target.finding(PRESENCE, Status.OK, message, absent, absent, Cause.NEW_LEVEL)
     rows = int((target.states if history.totals is None else history.totals)[-1, ROWS])
     held = "" if target.skip_reason else f" with {count(rows, 'row')}"
-    message = f"is gone; it was last seen {moment(seen, target.now, question.calendar)}{held}"
+    message = f"is gone; it was last seen {moment(seen, target.now, target.calendar)}{held}"
     if history.expires and history.expires <= history.gone_at:
         message += (
-            f", and expired {moment(from_seconds(history.expires), target.now, question.calendar)}"
+            f", and expired {moment(from_seconds(history.expires), target.now, target.calendar)}"
         )
-    if renamed := new_name(target, batch):
+    if renamed := _new_name(target, batch):
         message += f"; it may have been renamed to {renamed}"
-    if question.is_gate and not target.named:
+    if demands.needs_evidence and not demands.is_named:
         message += "; if it was dropped on purpose, run `bqmeta accept`"
     return target.finding(
         PRESENCE,
         Status.FAIL,
         message,
-        {
-            "exists": False,
-            "last_seen": question.calendar.local(seen).isoformat(),
-            "last_rows": rows,
-        },
+        {"exists": False, "last_rows": rows},
         {"exists": True},
         Cause.GONE,
+        can_accept=True,
+        loss=Loss(target.calendar.local(seen)),
     )
 
 
@@ -70,16 +71,11 @@ def was_short_lived(name: str, table: TableHistory) -> bool:
     return is_plain and table.gone_at - there_since < SETTLED_SECONDS
 
 
-def _is_demanded(target: Target, question: Question) -> bool:
-    by_rule = any(rule.full_name(pattern) for rule, pattern in question.policy.matches(target.ref))
-    return by_rule or (question.is_gate and target.named)
-
-
-def _is_missed(target: Target, last_seen: int, question: Question) -> bool:
+def _is_missed(target: Target, last_seen: int) -> bool:
     history, states = target.history, target.states
     assert history and history.gone_at
     there_since = min(history.present_since, int(states[-1, CREATED]))
-    if target.is_spared:
+    if target.is_ignored:
         return False
     if history.totals is not None:
         shard_count = int(history.totals[-1, SHARD])
@@ -89,17 +85,36 @@ def _is_missed(target: Target, last_seen: int, question: Question) -> bool:
     expired = history.expires if history.expires and history.expires <= history.gone_at else None
     if expired and (history.totals is not None or not is_in_use(target, expired)):
         return False  # it was meant to expire
-    # A DAG may need a table from its first day, so a gate ignores only temporary tables.
-    is_needed = question.is_gate and not looks_temporary(target.ref)
+    # A DAG may need a table from its first day, so then only a temporary table may go.
+    is_needed = target.demands.needs_evidence and not looks_temporary(target.ref)
     is_settled = is_needed or last_seen - there_since >= SETTLED_SECONDS
     is_recent = to_seconds(target.now) - history.gone_at < REPORTED_SECONDS
     return is_settled and (is_recent or 0 < target.last_run < history.gone_at)
 
 
-CHECK = Check(
-    PRESENCE,
-    lambda targets, batch: (judge_presence(target, batch) for target in targets),
-    sees_every_target=True,
-    needs_expirations=True,
-    can_accept=lambda finding: "last_seen" in (finding.observed or {}),
-)
+def _new_name(gone: Target, batch: Batch) -> str | None:
+    """A table of the same dataset that appeared when this one ended, with about as many rows."""
+    assert gone.history and gone.history.gone_at
+    last, schema, guesses = gone.states[-1], gone.history.schema, []
+    for other in batch.once(_newcomers).get((gone.ref[:2], gone.now), ()):
+        assert other.history
+        first, own_schema = other.states[0], other.history.schema
+        came = other.history.present_since
+        came_then = last[MODIFIED] - DAY <= came <= gone.history.gone_at + DAY
+        is_newer = came > gone.history.present_since
+        off = abs(int(first[ROWS]) - int(last[ROWS])) / max(int(last[ROWS]), 1)
+        has_its_columns = bool(schema and own_schema and schema.digest == own_schema.digest)
+        is_alike = (last[ROWS] > 0 and off <= ALIKE) or (has_its_columns and off <= 5 * ALIKE)
+        if came_then and is_newer and is_alike and other.history.type == gone.history.type:
+            guesses.append((first[CREATED] != last[CREATED], not has_its_columns, off, other.ref))
+    return min(guesses)[-1].table if guesses else None
+
+
+def _newcomers(batch: Batch) -> dict[object, list[Target]]:
+    """By dataset and moment: the watched tables that its first snapshot did not have."""
+    found: dict[object, list[Target]] = defaultdict(list)
+    for target in batch.targets:
+        is_new = target.history and target.history.present_since > target.snapshot_times[0]
+        if is_new and target.live and target.is_watched and not target.is_ignored:
+            found[target.ref[:2], target.now].append(target)
+    return found

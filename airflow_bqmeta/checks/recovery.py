@@ -17,22 +17,19 @@ DEFAULT_TIME_TRAVEL = timedelta(days=7)  # also the longest; a dataset can set a
 
 
 def with_recovery(finding: Finding, target: Target) -> Finding:
-    if finding.cause and (recovery := _recovery_of(target, finding)):
+    if finding.loss and (recovery := _recovery_of(target, finding)):
         finding.context = {**(finding.context or {}), "recovery": recovery}
     return finding
 
 
 def _recovery_of(target: Target, finding: Finding) -> dict[str, str] | None:
     """For a table that was truncated, doubled or dropped, while BigQuery still has its past."""
-    observed = finding.observed or {}
-    good = observed.get("last_seen" if finding.cause is Cause.GONE else "last_good")
     lost = finding.cause in (Cause.TRUNCATED, Cause.DOUBLED, Cause.GONE)
-    if not (lost and good and finding.status is Status.FAIL) or target.skip_reason:
+    if not (lost and finding.loss and finding.status is Status.FAIL) or target.skip_reason:
         return None
-    at, ref, live = datetime.fromisoformat(good), target.ref, target.live
+    (at, partition), ref, live = finding.loss, target.ref, target.live
     if at + DEFAULT_TIME_TRAVEL <= target.now:
         return None
-    partition = observed.get("partition")
     if partition and not target.family:
         return _of_partition(target, partition, at)
     if target.family and (dated := Period.of_id(partition or "")):

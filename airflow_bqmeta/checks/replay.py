@@ -8,7 +8,6 @@ from datetime import datetime
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.presence import was_short_lived
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.views import Views
 from airflow_bqmeta.model.batches import batches
@@ -24,6 +23,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
 from airflow_bqmeta.model.states import COLUMNS
 from airflow_bqmeta.model.time import HOUR
+from airflow_bqmeta.policy.plan import Plan
 
 
 def state_counts(*datasets: DatasetTargets) -> list[int]:
@@ -35,19 +35,19 @@ def state_counts(*datasets: DatasetTargets) -> list[int]:
 class Histories:
     """Each dataset's history, as it grows from one snapshot to the next."""
 
-    def __init__(self, question: Question) -> None:
-        self._question = question
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._current: dict[TableRef, DatasetHistory] = {}
         # Short-lived tables would be copied and judged at each later snapshot, to no effect.
         self._passed: dict[TableRef, dict[str, TableHistory]] = defaultdict(dict)
-        self._named = {name for _, name in question.full_names()}
+        self._named = {name for _, name in plan.scope.full_names()}
 
     def advance(self, taken: SnapshotSet) -> Iterator[tuple[Snapshot, DatasetHistory]]:
-        start = history_start(taken.at, self._question.calendar)
+        start = history_start(taken.at, self._plan.policy.calendar)
         known = [ref for ref, h in self._current.items() if h.tables and (taken.whole or h.gone)]
         for snapshot in taken.with_gone(known):
             ref = snapshot.ref
-            if self._question.policy.skips_dataset(ref.project, ref.dataset):
+            if self._plan.policy.skips_dataset(ref.project, ref.dataset):
                 continue
             before = self._current.get(ref) or DatasetHistory(ref.project, ref.dataset)
             before = forget_before(self._without_passed(before, snapshot), start)
@@ -74,45 +74,45 @@ class Histories:
 
 
 def moments(
-    snapshot_sets: Iterable[SnapshotSet], question: Question
+    snapshot_sets: Iterable[SnapshotSet], plan: Plan
 ) -> Iterator[tuple[datetime, list[DatasetTargets]]]:
     """Each run's snapshots, oldest first, joined to those before them."""
-    histories = Histories(question)
+    histories = Histories(plan)
     for taken in snapshot_sets:
-        yield taken.at, [targets_of(*pair, taken.at, question) for pair in histories.advance(taken)]
+        yield taken.at, [targets_of(*pair, taken.at, plan) for pair in histories.advance(taken)]
 
 
 def last_moment(
-    snapshot_sets: Iterable[SnapshotSet], question: Question
+    snapshot_sets: Iterable[SnapshotSet], plan: Plan
 ) -> tuple[datetime | None, list[DatasetTargets]]:
     """The time of the last run, and each dataset as its own last snapshot left it."""
-    histories, at = Histories(question), None
+    histories, at = Histories(plan), None
     latest: dict[TableRef, tuple[Snapshot, datetime]] = {}
     for taken in snapshot_sets:
         at = taken.at
         latest |= {snapshot.ref: (snapshot, at) for snapshot, _ in histories.advance(taken)}
     return at, [
-        targets_of(snapshot, histories.whole(ref), seen, question)
+        targets_of(snapshot, histories.whole(ref), seen, plan)
         for ref, (snapshot, seen) in sorted(latest.items())
     ]
 
 
-def replay(snapshot_sets: Iterable[SnapshotSet], question: Question, result: RunResult) -> None:
+def replay(snapshot_sets: Iterable[SnapshotSet], plan: Plan, result: RunResult) -> None:
     tables: set[TableRef] = set()
-    tally, at = Tally(question, result), None
-    for batch in batches(moments(snapshot_sets, question), lambda m: state_counts(*m[1])):
+    tally, at = Tally(plan, result), None
+    for batch in batches(moments(snapshot_sets, plan), lambda m: state_counts(*m[1])):
         targets = [t for _, datasets in batch for dataset in datasets for t in dataset.targets]
-        evaluation = evaluate(targets, question)
+        evaluation = evaluate(targets, plan.scope)
         tables.update(target.ref for target in evaluation.findings)
         for at, datasets in batch:
             matched = tally.matched  # a pattern is idle if it never matched
-            tally = Tally(question, result)
+            tally = Tally(plan, result)
             tally.matched = matched
             for dataset in datasets:
                 tally.add(dataset, evaluation, at)
             tally.add_missing(at)
             if any(target.is_view for dataset in datasets for target in dataset.targets):
-                views = Views(question)
+                views = Views(plan)
                 for dataset in datasets:
                     views.add(dataset, evaluation)
                 tally.add_views(views.findings())

@@ -6,16 +6,19 @@ from datetime import datetime, timedelta
 
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
-from airflow_bqmeta.checks.naming import without_excluded
-from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.load import failed_first_load
 from airflow_bqmeta.checks.recovery import dataset_recovery, shorten
-from airflow_bqmeta.checks.registry import checks_of
 from airflow_bqmeta.checks.targets import Target, missing_target
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.findings import (
     ACCESS,
+    EXPIRY,
     FRESHNESS,
+    GROWTH,
+    INPUTS,
+    LOAD,
     POLICY,
+    PRESENCE,
     VIEW_CHECK,
     Finding,
     RunResult,
@@ -23,20 +26,22 @@ from airflow_bqmeta.model.findings import (
     could_not_check,
     outcome,
 )
+from airflow_bqmeta.model.jobs import JobLog
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import is_family, stem_of, stored_name
 from airflow_bqmeta.model.snapshots import DatasetFacts, Snapshot
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.model.working_tables import is_working_dataset
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.plan import Plan
 
 
 class Tally:
     """One moment's findings, taken a dataset at a time."""
 
-    def __init__(self, question: Question, result: RunResult) -> None:
-        self._question, self._result = question, result
-        self._checks = checks_of(question)
+    def __init__(self, plan: Plan, result: RunResult, jobs: JobLog | None = None) -> None:
+        self._plan, self._scope, self._policy = plan, plan.scope, plan.policy
+        self._result, self._jobs = result, jobs
         self.matched: set[Pattern] = set()
         self._unread: list[TableRef] = []
         self._gone: set[TableRef] = set()
@@ -49,9 +54,9 @@ class Tally:
         self._say_unreadable(ref, error, now)
 
     def _say_unreadable(self, ref: TableRef, error: str, now: datetime) -> None:
-        error = without_excluded(error, self._question)
-        settings = self._question.policy.settings(ref)
-        finding = could_not_check(ref, ACCESS, self._question.calendar.local(now), error)
+        error = self._scope.without_excluded(error)
+        settings = self._policy.settings(ref)
+        finding = could_not_check(ref, ACCESS, self._scope.calendar.local(now), error)
         routing = {key: getattr(settings, key) for key in ("owner", "channel", "runbook", "notify")}
         self._result.add([replace(finding, **routing)])
 
@@ -68,8 +73,8 @@ class Tally:
         self._result.datasets += not snapshot.gone
         self._result.gone_datasets |= {snapshot.ref} if snapshot.gone else set()
         self._result.working += dataset.working
-        self._named.update(target.ref for target in targets if target.named)
-        families = (t.ref for t in targets if t.named and is_family(t.ref.table))
+        self._named.update(target.ref for target in targets if target.demands.is_named)
+        families = (t.ref for t in targets if t.demands.is_named and is_family(t.ref.table))
         self._named.update(ref._replace(table=f"{stem_of(ref.table)}*") for ref in families)
         self._add_absent(targets)
         self._has_family |= any(target.family for target in targets)
@@ -87,91 +92,85 @@ class Tally:
         for name, error in snapshot.denied.items():
             names = [snapshot.ref._replace(table=own) for own in (stored_name(name), name)]
             self._named.update(names)
-            if ref := next((own for own in names if self._question.in_scope(own)), None):
+            if ref := next((own for own in names if self._scope.covers(own)), None):
                 errors[ref] = error
         for ref, error in errors.items():
             self._say_unreadable(ref, error, now)
 
     def _is_working(self, dataset: TableRef) -> bool:
         """A pull request's dataset may be private, or half dropped."""
-        question = self._question
-        is_named = any(p.literal_dataset == dataset.dataset for p, _ in question.full_names())
-        is_skipped = is_working_dataset(dataset.dataset) and question.may_skip(dataset)
-        return is_skipped and not (is_named or question.scope)
+        scope = self._scope
+        is_named = any(p.literal_dataset == dataset.dataset for p, _ in scope.full_names())
+        is_skipped = is_working_dataset(dataset.dataset) and scope.may_skip(dataset)
+        return is_skipped and not (is_named or scope.patterns)
 
     def add_views(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             self._result.add([finding])
             # That its tables are there says nothing of a view's data.
-            is_of_data = finding.check != VIEW_CHECK or not self._question.asks(FRESHNESS)
+            is_of_data = finding.check != VIEW_CHECK or FRESHNESS not in self._plan.checks
             self._result.has_judged |= is_of_data and finding.status is not Status.SKIPPED
 
     def _was_judged(self, target: Target, findings: list[Finding]) -> bool:
         """That a view is there says nothing of its data."""
-        if not target.shows_data and len(self._checks) > 1:
+        if not target.shows_data and self._plan.checks != (PRESENCE,):
             return any(finding.is_problem for finding in findings)
-        silent = (check.name for check in self._checks if check.is_silent_when_sound)
-        is_sound = any(self._question.is_on(name, target.ref, target.settings) for name in silent)
+        is_sound = EXPIRY in target.demands.checks  # which is silent then
         return is_sound or any(finding.status is not Status.SKIPPED for finding in findings)
 
     def add_missing(self, now: datetime) -> None:
         """Once every dataset is in: the tables that are named in full, but that none had."""
-        question = self._question
-        missing = [missing_target(ref, now, question, named=True) for ref in self._missing()]
-        for findings in evaluate(missing, question).findings.values() if missing else ():
-            self._result.add(findings)
+        missing = [self._target(ref, now) for ref in self._missing()]
+        for own in evaluate(missing, self._scope, self._jobs).findings.values() if missing else ():
+            self._result.add(own)
         self._add_absent(missing)
 
     def close(self, now: datetime) -> None:
         """After `add_missing`: what is said of the run as a whole."""
-        now, scope = self._question.calendar.local(now), self._question.scope
-        expects_family = self._has_family or any(pattern.family for pattern in scope)
-        if "shard" in self._question.limits and self._result.tables and not expects_family:
+        now, gate, jobs = self._scope.calendar.local(now), self._plan.gate, self._jobs
+        expects_family = self._has_family or any(own.family for own in self._scope.patterns)
+        if gate and "shard" in gate.keys and self._result.tables and not expects_family:
             raise InputError("shard: none of these tables is a shard family. Leave `shard` out.")
-        for check in self._checks:
-            self._result.add(check.judge_run(self._question, now))
+        if jobs:
+            self._result.add([*jobs.unread(INPUTS, now), *jobs.unread(LOAD, now)])
+            firsts = (failed_first_load(self._target(ref, now), jobs) for ref in jobs.never_made)
+            self._result.add(filter(None, firsts))
         self._result.add(self._idle_patterns(now))
 
     def refuse_silence(self, now: datetime) -> None:
         """Adds an `unknown` finding if the run judged nothing, so that it does not look healthy."""
-        question, result = self._question, self._result
+        asked, result = self._plan.checks, self._result
         if result.has_judged or outcome(result.findings) is not Status.OK:
             return
-        asked = [check.name for check in self._checks if question.asks(check.name)]
         what = f"had its {' or '.join(asked)}" if len(asked) < 3 else "was"
         why = "is a view, is skipped or excluded, has the check off, or gives it nothing to judge"
-        message = f"no table {what} checked: each {why}"
-        project = TableRef(question.policy.projects[0])
-        result.add([could_not_check(project, POLICY, question.calendar.local(now), message)])
+        project, at = TableRef(self._policy.projects[0]), self._scope.calendar.local(now)
+        result.add([could_not_check(project, POLICY, at, f"no table {what} checked: each {why}")])
+
+    def _target(self, ref: TableRef, now: datetime) -> Target:
+        return missing_target(ref, now, self._scope.calendar, self._plan.demands(ref, now))
 
     def _add_absent(self, targets: Iterable[Target]) -> None:
         """With presence left out of a run, a rule's table that is not there must not pass."""
-        question = self._question
-        for target in (t for t in targets if t.named and not t.live):
-            enabled = [
-                check
-                for check in self._checks
-                if question.is_on(check.name, target.ref, target.settings)
-            ]
-            if any(check.sees_every_target for check in enabled):
-                continue
-            name = next((check.name for check in enabled if check.reports_skips), None)
-            by_rule = any(rule.full_name(p) for rule, p in question.policy.matches(target.ref))
-            if name and by_rule and target.settings.presence.enabled:
+        for target in (t for t in targets if t.demands.is_required and not t.live):
+            demands = target.demands
+            name = next((check for check in (FRESHNESS, GROWTH) if check in demands.checks), None)
+            is_told = demands.must_exist or LOAD in demands.checks
+            if name and target.settings.presence.enabled and not (is_told or self._plan.gate):
                 message = f"is not there, so its {name} could not be checked"
                 self._result.add([target.finding(name, Status.UNKNOWN, message)])
                 self._absent.append(target.ref)
 
     def _missing(self) -> list[TableRef]:
-        question, missing = self._question, []
-        for pattern, name in question.full_names():
-            places = question.policy.places_of(pattern, name)
+        missing = []
+        for pattern, name in self._scope.full_names():
+            places = self._policy.places_of(pattern, name)
             if places and self._named.isdisjoint(places) and not self._is_hidden(pattern):
                 missing.append(places[0])
         return [
             ref
             for ref in dict.fromkeys(missing)
-            if ref._replace(table="*") not in self._gone and question.in_scope(ref)
+            if ref._replace(table="*") not in self._gone and self._scope.covers(ref)
         ]
 
     def _is_hidden(self, pattern: Pattern) -> bool:
@@ -183,12 +182,12 @@ class Tally:
         )
 
     def _idle_patterns(self, at: datetime) -> Iterator[Finding]:
-        question, policy = self._question, self._question.policy
+        plan, policy = self._plan, self._policy
         explained = set(self.matched)
-        if any(check.sees_every_target for check in self._checks):  # it has said what is missing
-            explained.update(p for p, name in question.full_names() if policy.places_of(p, name))
+        if plan.looks_for_missing or LOAD in plan.checks:  # it has said what is missing
+            explained.update(p for p, name in plan.scope.full_names() if policy.places_of(p, name))
         # A caller that asks about some tables has not read enough to judge the policy's rules.
-        asked = [(p, "", "error") for p in question.scope] or [
+        asked = [(p, "", "error") for p in plan.scope.patterns] or [
             (pattern, f" in rule {rule.number} ({rule.origin})", "warn")
             for rule in policy.rules
             for pattern in rule.tables
@@ -218,6 +217,8 @@ def _dataset_gone(ref: TableRef, facts: DatasetFacts, findings: list[Finding]) -
         message=f"the dataset is gone, with its {count(len(findings), 'table')}",
         observed={"exists": False, "tables": len(findings)},
         context={"recovery": recovery} if recovery else None,
+        can_accept=False,
+        loss=None,
     )
     if recovery and facts.time_travel_hours:
         shorten(gone, timedelta(hours=facts.time_travel_hours))

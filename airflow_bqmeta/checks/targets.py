@@ -1,48 +1,64 @@
-"""What a check judges: one table or family at one moment, with its history and its settings."""
+"""What a check judges: one table or family at one moment, with its history and its demands."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.history import TableHistory
+from airflow_bqmeta.model.jobs import JobLog
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Slices
 from airflow_bqmeta.model.snapshots import VIEW, Family, TableState
 from airflow_bqmeta.model.states import NO_STATES, SHARD, States
 from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.wording import moment
+from airflow_bqmeta.policy.demands import Demands
+from airflow_bqmeta.policy.scope import Scope
 from airflow_bqmeta.policy.settings import Settings
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
 class Target:
     ref: TableRef
     now: datetime  # in the policy's zone
-    settings: Settings
+    calendar: Calendar
+    demands: Demands
     live: TableState | None  # a family's newest shard; None when the table is not there
     family: Family | None
     states: States  # they end with `live`, and a family's shards never go backwards
     snapshot_times: NDArray[np.int64]  # of its dataset, in epoch seconds, ending with `now`
     history: TableHistory | None  # None for a table that was named but never seen
-    named: bool = False  # in full, by a rule or by the caller
+    accepted: Sequence[int] = ()  # when someone has accepted it as normal so far
     skip_reason: str | None = None  # why its metadata says nothing of its data, as with a view
-    is_spared: bool = False  # nothing is expected of it, as with a working table
+    is_ignored: bool = False  # nothing is expected of it, as with a working table
     is_asked: bool = True  # False for a neighbour, which is only evidence for other tables
     is_watched: bool = True  # False for an excluded table that was asked about by name
-    has_history: bool = True  # False when the history could not be read
+    has_history: bool = True  # False when the history was not read
     is_recorded: bool = True  # False when the history has no snapshot of its dataset
-    last_full: int = 0  # when its dataset was last recorded whole
     last_run: int = 0  # when a run of this policy last judged its dataset; 0 if unknown
-    schema_was_read: bool | None = None  # in this run; None while nobody has tried
+    schema_is_unread: bool = False  # this run tried to read it, and could not
     slices: Slices | None = None
     slice_loads: States | None = None  # a partitioned table's, where its partitions were read
     shard_loads: States | None = None  # a family's: the writes to its newest shard
+
+    @property
+    def settings(self) -> Settings:
+        return self.demands.settings
+
+    @property
+    def last_accepted(self) -> int:
+        return max(self.accepted, default=0)
 
     @property
     def loads(self) -> States:
@@ -63,7 +79,7 @@ class Target:
 
     @property
     def is_view(self) -> bool:
-        return self.live is not None and self.live.type == VIEW and not self.is_spared
+        return self.live is not None and self.live.type == VIEW and not self.is_ignored
 
     def shard_of_day(self, day: date) -> TableState | None:
         """Of an hourly family, the latest of that day's."""
@@ -91,10 +107,12 @@ class Target:
         earlier = self.snapshot_times[self.snapshot_times < seen]
         return from_seconds(int(earlier[-1])).astimezone(self.now.tzinfo) if len(earlier) else None
 
-    def ids_of_days(self, days: Iterable[int]) -> dict[str, list[str]]:
-        """For `observed`, where its loads are daily slices. Days are ordinals."""
-        ids = [Period.DAY.id(day - EPOCH_DAY) for day in days]
-        return {"partitions": ids} if self.loads[-1, SHARD] else {}
+    def ids_of_days(self, days: Iterable[int]) -> tuple[str, ...]:
+        """None, unless its loads are daily slices. Days are ordinals."""
+        return tuple(Period.DAY.id(day - EPOCH_DAY) for day in days if self.loads[-1, SHARD])
+
+    def moment(self, at: datetime) -> str:
+        return moment(at, self.now, self.calendar)
 
     @property
     def shows_data(self) -> bool:
@@ -109,13 +127,14 @@ class Target:
         expected: Mapping[str, Any] | None = None,
         cause: Cause | None = None,
         context: Mapping[str, Any] | None = None,
+        **more: Any,
     ) -> Finding:
-        settings = self.settings
+        settings = self.demands.settings
         return Finding(
             self.ref,
             check,
             status,
-            settings.severity or "error",
+            more.pop("severity", None) or self.demands.severity(check, status),
             self.now,
             message,
             observed,
@@ -126,22 +145,52 @@ class Target:
             settings.channel,
             settings.runbook,
             settings.notify,
+            **more,
         )
 
+    def learning(
+        self, check: str, message: str, days_left: int, observed: Mapping[str, Any] | None = None
+    ) -> Finding:
+        if self.demands.needs_evidence and not self.is_recorded:  # so waiting would not help
+            message = "has no history, so only the limits that were given are checked"
+        return self.finding(check, Status.LEARNING, message, observed, days_left=days_left)
 
-def accept_times(target: Target, question: Question) -> list[int]:
-    """When someone has accepted the table as normal so far."""
-    times = question.accepted.get(target.ref) if question.accepted else None
-    return [time for time in times if time <= target.snapshot_times[-1]] if times else []
+    def without_history(self, history: TableHistory, states: States = NO_STATES) -> Target:
+        """For a judgement at the end of the run. Every table's states would fill the memory."""
+        place = self.ref, self.now, self.calendar, self.demands
+        slim = Target(*place, self.live, None, states, self.snapshot_times, history, self.accepted)
+        slim.skip_reason, slim.last_run = self.skip_reason, self.last_run
+        slim.has_history, slim.is_recorded = self.has_history, self.is_recorded
+        return slim
 
 
-def last_accepted(target: Target, question: Question) -> int:
-    """The latest of those times, or 0."""
-    return max(accept_times(target, question), default=0)
-
-
-def missing_target(ref: TableRef, now: datetime, question: Question, *, named: bool) -> Target:
+def missing_target(ref: TableRef, now: datetime, calendar: Calendar, demands: Demands) -> Target:
     """A table that neither the snapshot nor the history has."""
-    settings, now = question.policy.settings(ref), question.calendar.local(now)
     times = np.array([to_seconds(now)])
-    return Target(ref, now, settings, None, None, NO_STATES, times, None, named)
+    return Target(ref, calendar.local(now), calendar, demands, None, None, NO_STATES, times, None)
+
+
+@dataclass
+class Batch:
+    """Targets that numpy judges together. It holds all the targets of a dataset and moment.
+
+    Their `now` can differ, since a backtest puts many snapshots in one batch.
+    """
+
+    targets: Sequence[Target]
+    scope: Scope  # says which other tables a message may name
+    jobs: JobLog | None = None
+    _results: dict[object, Any] = field(default_factory=dict)
+
+    def asking(self, check: str) -> list[Target]:
+        return [t for t in self.targets if t.is_asked and check in t.demands.checks]
+
+    def once(self, work: Callable[[Batch], T]) -> T:
+        """Computes a result once, and shares it between the checks of this batch."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        result: T = self._results[work]
+        return result
+
+
+Judged = Iterable[tuple[Target, Finding | None]]

@@ -7,7 +7,6 @@ import click
 
 from airflow_bqmeta.app import checking
 from airflow_bqmeta.app.event_log import EventLog
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.cli.options import (
     Options,
     all_option,
@@ -19,6 +18,8 @@ from airflow_bqmeta.cli.results import exit_code, print_with_mutes
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.findings import keep_all, keep_problems
 from airflow_bqmeta.policy.arguments import Arguments
+from airflow_bqmeta.policy.demands import GateArguments
+from airflow_bqmeta.policy.plan import Plan
 
 
 @click.command()
@@ -52,18 +53,12 @@ def check(
         if tables:
             state = AlertState(session.now, session.policy)
             state.mutes = []  # not even `maintenance` opens a gate
-            question = Question(
-                session.policy,
-                checks,
-                asked.patterns,
-                is_gate=True,
-                min_rows=min_rows,
-                partition=asked.period(),
-            )
+            gate = GateArguments(min_rows=min_rows, partition=asked.period())
+            plan = Plan(session.policy, checks, asked.patterns, gate)
         else:
             state = EventLog(session).read_before_checks()
-            question = Question(session.policy, checks, accepted=state.accepted)
-        result = checking.check(session, question, keep_all if show_all else keep_problems)
+            plan = Plan(session.policy, checks, accepted=state.accepted)
+        result = checking.check(session, plan, keep_all if show_all else keep_problems)
     print_with_mutes(options, result, state)
     if state.error and result.problems:
         click.echo(f"Mutes and accepted levels were not applied: {state.error}", err=True)

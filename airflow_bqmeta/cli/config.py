@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from airflow_bqmeta.app.policy_schema import policy_schema
-from airflow_bqmeta.app.tblmonit.files import load_table_list
-from airflow_bqmeta.cli.tblmonit import chosen_zone, file_argument, shared_flags, table_list_run
+from airflow_bqmeta.app.tblmonit import expand_list
+from airflow_bqmeta.app.tblmonit_files import load_table_list
+from airflow_bqmeta.cli.tblmonit import chosen_zone, file_argument, opened, shared_flags
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.policy.tblmonit.convert import to_yaml
 from airflow_bqmeta.policy.tblmonit.expand import to_toml
@@ -23,10 +24,10 @@ def config() -> None:
 @shared_flags
 def expand(file: Path) -> None:
     """Print a tblmonit file with table names in place of its patterns."""
-    with table_list_run(file) as run:
-        entries = run.expand()
-    if run.problems:  # half a list would pass for the whole
-        lines = (f"Could not expand {ref}: {why}" for ref, why in run.problems.items())
+    with opened(file) as (session, tables):
+        entries, problems = expand_list(session, tables)
+    if problems:  # half a list would pass for the whole
+        lines = (f"Could not expand {ref}: {why}" for ref, why in problems.items())
         raise ServiceError("\n".join(lines))
     click.echo(to_toml(entries), nl=False)
 

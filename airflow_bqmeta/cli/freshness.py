@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
+from airflow_bqmeta.app.tblmonit import check_list
 from airflow_bqmeta.cli import EXIT_FAILED, EXIT_UNKNOWN
 from airflow_bqmeta.cli.options import format_option
 from airflow_bqmeta.cli.results import print_json
-from airflow_bqmeta.cli.tblmonit import file_argument, shared_flags, table_list_run
+from airflow_bqmeta.cli.tblmonit import file_argument, opened, shared_flags
 from airflow_bqmeta.model.findings import Status
 
 log = logging.getLogger(__name__)
@@ -30,8 +31,8 @@ def freshness(
     Like tblmonit, it exits 0 whether or not it prints any. It exits 3 when a table could not be
     checked, and says why on stderr.
     """
-    with table_list_run(file) as run:
-        result = run.check()
+    with opened(file) as (session, tables):
+        result = check_list(session, tables)
     if output_format == "json":
         shown = [f.to_json() for f in result.findings if show_all or f.is_problem]
         print_json({"findings": shown, "summary": result.summary()})

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import click
 
-from airflow_bqmeta.app.live.snapshots import LiveReader
+from airflow_bqmeta.app.live.tables import Depth, TableReader
 from airflow_bqmeta.app.policies import find_manifest
 from airflow_bqmeta.app.policy_schema import policy_schema
-from airflow_bqmeta.app.tblmonit.files import load_zone
-from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.app.tblmonit_files import load_zone
 from airflow_bqmeta.cli import EXIT_UNKNOWN
 from airflow_bqmeta.cli.options import DEFAULT_CONFIG, Options, common_options
 from airflow_bqmeta.cli.results import print_json
 from airflow_bqmeta.model.errors import InputError, ServiceError
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.policy.starter import SCHEMA_NAME, starter_policy
 
 
@@ -30,7 +30,7 @@ def init(options: Options) -> None:
     if path.exists():
         raise InputError(f"{path} is already there. Move it, or name another file with --config.")
     with replace(options, config=None).session() as session:
-        reader = LiveReader(session, Question(session.policy, (), records=True))
+        reader = TableReader(session, Plan(session.policy, ()), Depth.RECORD)
         snapshots = list(reader.read().values())
     for project in sorted(reader.unlisted):
         raise ServiceError(f"{project}: {reader.project_errors[project]}.")

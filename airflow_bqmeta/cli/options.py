@@ -14,11 +14,12 @@ import click
 from airflow_bqmeta.app.policies import load_policy, with_history_found
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.connection import default_connection, emulator_host
-from airflow_bqmeta.checks.registry import all_checks, select_checks
 from airflow_bqmeta.cli.progress import log_to_stderr, progress_bars
 from airflow_bqmeta.files.csv_history import CsvOptions
 from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.model.findings import CHECK_NAMES
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.plan import known_checks
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.policy.values import parse_duration, parse_instant
 
@@ -136,11 +137,11 @@ def csv_options(command: Command) -> Command:
 def check_names(only: Iterable[str]) -> list[str]:
     """Those that `--only` gives, once or several times, with commas between them."""
     names = [name.strip() for value in only for name in value.split(",")]
-    return [check.name for check in select_checks(names)]
+    return list(known_checks(names))
 
 
 def _checks(ctx: click.Context, param: click.Parameter, only: tuple[str, ...]) -> list[str]:
-    return check_names(only) or list(all_checks())
+    return check_names(only) or list(CHECK_NAMES)
 
 
 only_option = click.option(

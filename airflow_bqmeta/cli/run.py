@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import click
 
 from airflow_bqmeta.app.run import run_and_tell
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.cli.alerted import finish
 from airflow_bqmeta.cli.options import (
     Options,
@@ -34,6 +33,6 @@ def run(options: Options, checks: Sequence[str], tables: Sequence[str], show_all
     destinations, heartbeat = from_environment()
     keep = keep_all if show_all else keep_problems
     with options.session(writes=True) as session:
-        question = Question(session.policy, checks, [*map(Pattern, tables)])
-        alerted = run_and_tell(session, destinations, question, heartbeat, keep)
+        patterns = [*map(Pattern, tables)]
+        alerted = run_and_tell(session, destinations, heartbeat, checks, patterns, keep)
     finish(options, destinations, alerted)

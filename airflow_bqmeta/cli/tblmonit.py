@@ -9,11 +9,11 @@ from zoneinfo import ZoneInfo
 import click
 
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.app.tblmonit.check import TableListRun
-from airflow_bqmeta.app.tblmonit.files import load_table_list, load_zone
+from airflow_bqmeta.app.tblmonit_files import load_table_list, load_zone
 from airflow_bqmeta.cli.options import Command
 from airflow_bqmeta.cli.progress import log_to_stderr, progress_bars
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.tblmonit.model import TableList
 from airflow_bqmeta.policy.values import parse_instant, parse_zone_name
 
 file_argument = click.argument("file", type=click.Path(path_type=Path), metavar="FILE.toml")
@@ -48,11 +48,11 @@ def chosen_zone() -> ZoneInfo:
 
 
 @contextmanager
-def table_list_run(file: Path) -> Iterator[TableListRun]:
+def opened(file: Path) -> Iterator[tuple[Session, TableList]]:
     log_to_stderr(verbose=bool(_flag("verbose") or _flag("debug")))
     tables, zone = load_table_list(file), chosen_zone()
     # The system's zone may have no name to write in a document.
     policy = read_policy({"projects": tables.projects}).model_copy(update={"timezone": zone})
     now = parse_instant(_flag("now"), zone) if _flag("now") else None
     with progress_bars() as progress:
-        yield TableListRun(Session(policy, now=now, progress=progress), tables)
+        yield Session(policy, now=now, progress=progress), tables

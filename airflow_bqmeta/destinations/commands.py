@@ -13,7 +13,7 @@ _NEED_REPAIR = (Cause.TRUNCATED, Cause.DOUBLED, Cause.EMPTY)  # so we do not sug
 def command_lines(finding: Finding, policy: Policy) -> Iterator[str]:
     if can_mute(finding) and (mute := code(mute_command(finding, policy))):
         yield f"Already known? {mute}"
-    may_be_fine = can_accept(finding, policy) and finding.cause not in _NEED_REPAIR
+    may_be_fine = can_accept(finding) and finding.cause not in _NEED_REPAIR
     if may_be_fine and (accept := code(accept_command(finding, policy))):
         question = "The new normal?" if finding.check == GROWTH else "On purpose?"
         yield f"{question} {accept}"

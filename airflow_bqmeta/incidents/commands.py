@@ -2,10 +2,8 @@
 
 import shlex
 
-from airflow_bqmeta.checks.registry import traits_of
 from airflow_bqmeta.incidents.incident import WATCHDOG
 from airflow_bqmeta.model.findings import (
-    GROWTH,
     HISTORY,
     PARTITIONS,
     POLICY,
@@ -23,10 +21,8 @@ def can_mute(finding: Finding) -> bool:
     return finding.check not in _ON_OURSELVES and finding.ref.dataset != "*"
 
 
-def can_accept(finding: Finding, policy: Policy) -> bool:
-    is_band = finding.check == GROWTH and policy.settings(finding.ref).growth.uses_band
-    is_of_table = can_mute(finding) and finding.status is Status.FAIL
-    return is_of_table and traits_of(finding.check).can_accept(finding) and not is_band
+def can_accept(finding: Finding) -> bool:
+    return finding.can_accept and finding.status is Status.FAIL and can_mute(finding)
 
 
 def mute_command(finding: Finding, policy: Policy) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from airflow_bqmeta.checks.registry import traits_of
 from airflow_bqmeta.incidents.addresses import PAGER, kind_of
 from airflow_bqmeta.incidents.events import Event, EventKind
 from airflow_bqmeta.incidents.evidence import Evidence, other_lateness_keys
-from airflow_bqmeta.incidents.incident import LONGEST_MESSAGE, Ending, Incident
+from airflow_bqmeta.incidents.incident import LONGEST_MESSAGE, NOTICES, Ending, Incident
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.findings import HISTORY, NO_NEW_DATA, POLICY, Cause, Finding, Status
 from airflow_bqmeta.model.time import to_seconds
@@ -26,7 +25,7 @@ def end_incidents(state: AlertState, evidence: Evidence) -> Iterator[Event]:
         if ending is None:
             continue
         pagers = {address for address in incident.addresses if kind_of(address) == PAGER}
-        if traits_of(incident.check).is_notice and incident.has_failed:
+        if incident.check in NOTICES and incident.has_failed:
             ending, incident = Ending.LAPSED, incident.only_for({*incident.owed, *pagers})
         elif ending is Ending.SUPERSEDED:
             incident = incident.only_for(pagers)

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from airflow_bqmeta.checks.registry import all_checks
 from airflow_bqmeta.incidents.incident import Incident, Key
-from airflow_bqmeta.model.findings import Cause, Finding, RunResult, Status
+from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, RunResult, Status
 from airflow_bqmeta.model.names import TableRef
 
 
@@ -51,6 +50,5 @@ def _dataset_key(finding: Finding) -> Key:
 
 def other_lateness_keys(finding: Finding) -> list[Key]:
     """A late table is one fault, whichever check reports it."""
-    names = [name for name, check in all_checks().items() if check.reports_lateness]
-    others = [name for name in names if name != finding.check and finding.check in names]
-    return [(finding.ref, name) for name in others]
+    other = {FRESHNESS: GROWTH, GROWTH: FRESHNESS}.get(finding.check)
+    return [(finding.ref, other)] if other else []

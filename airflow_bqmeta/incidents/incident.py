@@ -10,14 +10,24 @@ from typing import Any, NamedTuple
 
 from airflow_bqmeta.incidents.addresses import account_of
 from airflow_bqmeta.incidents.events import CLOCK_SKEW, Event, Time, from_detail
-from airflow_bqmeta.model.findings import Cause, Finding, Status
-from airflow_bqmeta.model.jobs import LOAD
+from airflow_bqmeta.model.findings import (
+    EXPIRY,
+    HISTORY,
+    LOAD,
+    SCHEMA,
+    VIEW_CHECK,
+    Cause,
+    Finding,
+    Status,
+)
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.row_values import mask_values
 
 Key = tuple[TableRef, str]  # the table and the check
 
 WATCHDOG = "watchdog"  # the check on the monitor itself
+NOTICES = (EXPIRY, HISTORY, SCHEMA)  # tell of a past or coming change, and end with no recovery
+SAID_ONCE = (HISTORY, SCHEMA, VIEW_CHECK)  # no reminder follows
 FLAP_WINDOW = timedelta(hours=24)
 FLAPS_TO_HOLD = 2  # so a first relapse is told at once
 HOLD = timedelta(hours=3)
@@ -60,6 +70,7 @@ class Incident:
     observed: dict[str, Any] | None = None
     expected: dict[str, Any] | None = None
     context: dict[str, Any] | None = None
+    can_accept: bool = False
     upstream: str | None = None  # the source that explained it, also once that has been mended
     owner: str | None = None
     channel: str | None = None
@@ -151,6 +162,7 @@ class Incident:
         return self.upstream or (self.context or {}).get("upstream")
 
     def seeing(self, finding: Finding) -> Incident:
+        shown = finding.to_json()
         is_same_fault = finding.cause in (None, self.cause)
         upstream = (finding.context or {}).get("upstream")
         return replace(
@@ -160,9 +172,10 @@ class Incident:
             message=finding.message[:LONGEST_MESSAGE],
             seen_at=finding.at.astimezone(UTC),
             cause=finding.cause or self.cause,
-            observed=dict(finding.observed) if finding.observed else None,
-            expected=dict(finding.expected) if finding.expected else None,
+            observed=shown["observed"] or None,
+            expected=shown["expected"] or None,
             context=dict(finding.context) if finding.context else None,
+            can_accept=finding.can_accept,
             upstream=upstream or (self.last_upstream if is_same_fault else None),
             owner=finding.owner,
             channel=finding.channel,
@@ -249,6 +262,7 @@ class Incident:
             owner=self.owner,
             channel=self.channel,
             runbook=self.runbook,
+            can_accept=self.can_accept,
         )
 
 

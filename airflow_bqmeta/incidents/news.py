@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from airflow_bqmeta.checks.registry import traits_of
 from airflow_bqmeta.incidents.addresses import (
     PAGER,
     Addressee,
@@ -17,7 +16,16 @@ from airflow_bqmeta.incidents.addresses import (
 )
 from airflow_bqmeta.incidents.events import Event, EventKind
 from airflow_bqmeta.incidents.evidence import Evidence
-from airflow_bqmeta.incidents.incident import DAILY, NEVER, NOW, WATCHDOG, Ending, Incident
+from airflow_bqmeta.incidents.incident import (
+    DAILY,
+    NEVER,
+    NOTICES,
+    NOW,
+    SAID_ONCE,
+    WATCHDOG,
+    Ending,
+    Incident,
+)
 from airflow_bqmeta.incidents.posts import Post
 from airflow_bqmeta.incidents.runner import last_summary_time
 from airflow_bqmeta.incidents.state import AlertState
@@ -75,7 +83,7 @@ class News:
         self._failing: dict[TableRef, list[str]] = defaultdict(list)
         for incident in state.incidents:
             is_sure = incident.is_error or incident.notify == NOW
-            if incident.has_failed and is_sure and not traits_of(incident.check).is_notice:
+            if incident.has_failed and is_sure and incident.check not in NOTICES:
                 self._failing[incident.ref].append(incident.check)
 
     def digests(self, destination: Addressee, *, introduce: bool) -> list[Digest]:
@@ -130,7 +138,7 @@ class News:
     def _needs_reminder(self, update: IncidentUpdate, address: str) -> bool:
         """There is none for a check that this run left out, or for a change of schema."""
         incident = update.incident
-        is_said = traits_of(incident.check).is_said_once and incident.has_failed
+        is_said = incident.check in SAID_ONCE and incident.has_failed
         is_asked = update.is_current or self._evidence.asked(incident.check)
         return incident.told[address] < self._summary_time and is_asked and not is_said
 

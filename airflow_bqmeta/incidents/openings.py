@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from airflow_bqmeta.checks.lateness.deadlines import WARN_AFTER
 from airflow_bqmeta.incidents.addresses import PAGER, Addressee, kind_of
 from airflow_bqmeta.incidents.events import Event, EventKind
 from airflow_bqmeta.incidents.evidence import Evidence, other_lateness_keys
@@ -17,7 +16,7 @@ from airflow_bqmeta.incidents.incident import (
     gravity_of,
 )
 from airflow_bqmeta.incidents.state import AlertState
-from airflow_bqmeta.model.findings import NO_NEW_DATA, POLICY, Cause, Finding, Status
+from airflow_bqmeta.model.findings import NO_NEW_DATA, POLICY, Cause, Finding, Grade, Status
 from airflow_bqmeta.model.time import ONE_DAY
 
 MOST_FLAPS = 50
@@ -146,7 +145,7 @@ def _judged(
 
 def _urgency(finding: Finding, so_far: str) -> str:
     """Only what a learned check finds unusual waits. Once an incident is urgent, it stays so."""
-    is_unusual = not finding.is_sure and WARN_AFTER not in (finding.expected or {})
+    is_unusual = finding.grade is Grade.UNUSUAL
     is_waiting = finding.status is Status.FAIL and is_unusual and so_far != NOW
     return finding.notify or (DAILY if is_waiting else NOW)
 

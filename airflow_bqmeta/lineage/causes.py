@@ -3,25 +3,25 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 
-from airflow_bqmeta.checks.check import Symptom
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import traits_of
 from airflow_bqmeta.lineage.affected import name_affected
 from airflow_bqmeta.lineage.graph import Inputs, Users, built_from
-from airflow_bqmeta.model.findings import Cause, Finding, Status
+from airflow_bqmeta.model.findings import LOAD, Cause, Finding, Status, Symptom
 from airflow_bqmeta.model.jobs import Job, JobLog
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.policy.scope import Scope
 
 _NO_WRITE = (Cause.STALLED, Cause.GONE, Cause.EXPIRING)
 
 
-def add_lineage(findings: list[Finding], views: Inputs, question: Question) -> None:
+def add_lineage(
+    findings: list[Finding], views: Inputs, scope: Scope, jobs: JobLog | None = None
+) -> None:
     """Tell each failure what lies before it and after it, by jobs, by dbt and by views."""
-    jobs = question.jobs or JobLog()
-    others = [jobs.lineage.reads, *(manifest.inputs for manifest in question.policy.manifests)]
+    jobs = jobs or JobLog()
+    others = [jobs.lineage.reads, *(manifest.inputs for manifest in scope.policy.manifests)]
     if any(finding.status is Status.FAIL for finding in findings):
         name_causes(findings, built_from([views, *others]), jobs.writers)
-        name_affected(findings, views, others, question)
+        name_affected(findings, views, others, scope)
 
 
 def name_causes(findings: list[Finding], users: Users, writers: Mapping[TableRef, Job]) -> None:
@@ -29,15 +29,14 @@ def name_causes(findings: list[Finding], users: Users, writers: Mapping[TableRef
     failures = [finding for finding in findings if finding.status is Status.FAIL]
     faults: dict[TableRef, set[Symptom]] = defaultdict(set)
     for finding in failures:
-        faults[finding.ref] |= traits_of(finding.check).symptoms(finding)
+        faults[finding.ref] |= {finding.symptom} if finding.symptom else set()
     roots = {kind: _roots(kind, faults, users) for kind in Symptom}
     for finding in failures:
         context = dict(finding.context or {})
         job = writers.get(finding.ref)
         if job and finding.cause not in _NO_WRITE:
             context.setdefault("job", job.describe())
-        check = traits_of(finding.check)
-        symptoms = check.symptoms(finding) | check.also_caused_by
+        symptoms = finding.symptom, Symptom.SHAPE if finding.check == LOAD else None
         explaining = [roots[kind] for kind in Symptom if kind in symptoms]
         if sources := [root[finding.ref] for root in explaining if finding.ref in root]:
             context["upstream"] = str(sources[0])

@@ -7,17 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import StrEnum
-from typing import Any
+from enum import Enum, IntEnum, StrEnum, auto
+from typing import Any, NamedTuple
 
 from airflow_bqmeta.model.names import TableRef
 
+FRESHNESS, GROWTH, PRESENCE, SCHEMA = "freshness", "growth", "presence", "schema"
+EXPIRY, INPUTS, LOAD, VIEW_CHECK = "expiry", "inputs", "load", "view"
+CHECK_NAMES = (EXPIRY, FRESHNESS, GROWTH, INPUTS, LOAD, PRESENCE, SCHEMA, VIEW_CHECK)
 # Findings about what could not be read or matched. No check makes them, and `--only` keeps them.
-ACCESS, HISTORY, POLICY = "access", "history", "policy"
-FRESHNESS, GROWTH = "freshness", "growth"  # either can report a late table
-PARTITIONS = "partitions"  # likewise made by no check: the partitions that could not be read
-PRESENCE = "presence"  # every gate runs it
-VIEW_CHECK = "view"
+ACCESS, HISTORY, PARTITIONS, POLICY = "access", "history", "partitions", "policy"
 
 
 class Status(StrEnum):
@@ -46,12 +45,41 @@ class Cause(StrEnum):
 NO_NEW_DATA = frozenset({Cause.STALLED, Cause.EMPTY})
 
 
+class Grade(IntEnum):
+    """How far a failure goes. Only a sure one can be an error."""
+
+    UNUSUAL = 0  # by what was learned, so it may be chance
+    EARLY_WARNING = 1  # by `warn_after`
+    SURE = 2
+
+
+class Symptom(Enum):
+    """A failure upstream explains only failures with the same symptom."""
+
+    LACK = auto()
+    EXCESS = auto()
+    SHAPE = auto()
+
+
+class Loss(NamedTuple):
+    """What a recovery needs to know."""
+
+    last_good: datetime
+    slice_id: str | None = None  # where only that slice is to be recovered
+
+
+class StartingCount(NamedTuple):
+    """A table's figures before the period that a sensor waits in."""
+
+    rows: int
+    size: int
+    is_from_first_look: bool = False  # nothing earlier was known
+    period: int = 0  # when the period began, in epoch seconds; 0 if that was not stored
+
+
 @dataclass(slots=True)
 class Finding:
-    """One check on one target. The mappings hold only what JSON can: no NaN, no datetime.
-
-    A `learning` finding gives `days_left` in `expected`.
-    """
+    """One check on one target."""
 
     ref: TableRef
     check: str
@@ -59,6 +87,7 @@ class Finding:
     severity: str
     at: datetime
     message: str
+    # These are only shown, and hold only what JSON can: no NaN, no datetime.
     observed: Mapping[str, Any] | None = None
     expected: Mapping[str, Any] | None = None
     cause: Cause | None = None
@@ -67,9 +96,27 @@ class Finding:
     channel: str | None = None
     runbook: str | None = None
     notify: str | None = None
+
+    grade: Grade = Grade.SURE
+    symptom: Symptom | None = Symptom.LACK  # None if it harms no table downstream
+    can_accept: bool = False
     faults: tuple[str, ...] = ()  # its separate faults, if several; each new one is reported
-    is_sure: bool = True  # False for a failure that is only unusual, which is always a warning
+    slices: tuple[str, ...] = ()  # the ids of those that it is about
+    loss: Loss | None = None
+    days_left: int = 0  # of learning
+    progress: tuple[float, ...] = ()  # what a write would change in it, and time alone would not
+    starting_count: tuple[str, StartingCount] | None = None  # with the table's or shard's full id
     baseline: Any = field(default=None, compare=False, repr=False)  # what it was judged by
+
+    def __post_init__(self) -> None:
+        if self.status is Status.FAIL and not self.is_sure:
+            self.severity = "warn"
+        if self.cause in (Cause.EXCESS, Cause.DOUBLED):
+            self.symptom = Symptom.EXCESS
+
+    @property
+    def is_sure(self) -> bool:
+        return self.grade is Grade.SURE
 
     @property
     def table(self) -> str:
@@ -101,9 +148,18 @@ class Finding:
             item["observed"],
             item["expected"],
             context=item.get("context"),
+            can_accept=item.get("can_accept", False),
         )
 
     def to_json(self) -> dict[str, Any]:
+        observed, expected = dict(self.observed or {}), dict(self.expected or {})
+        if self.slices:
+            observed["partitions"] = list(self.slices)
+        if self.loss:
+            key = "last_seen" if self.cause is Cause.GONE else "last_good"
+            observed[key] = self.loss.last_good.isoformat()
+        if self.days_left:
+            expected["days_left"] = self.days_left
         return {
             "table": self.table,
             "check": self.check,
@@ -111,13 +167,24 @@ class Finding:
             "severity": self.severity,
             "at": self.at.isoformat(timespec="seconds"),
             "message": self.message,
-            "observed": dict(self.observed or {}),
-            "expected": dict(self.expected or {}),
+            "observed": observed,
+            "expected": expected,
             **({"context": dict(self.context)} if self.context else {}),
         }
 
 
 _WORST_FIRST = (Status.FAIL, Status.UNKNOWN, Status.LEARNING, Status.OK, Status.SKIPPED)
+
+
+def gravest(findings: Iterable[Finding]) -> Finding:
+    """Of findings on one table. Between equals, the first."""
+
+    def gravity(f: Finding) -> tuple[bool, bool, bool, bool, Grade]:
+        is_error = f.is_problem and f.severity == "error"
+        grade = f.grade if f.is_problem else Grade.UNUSUAL
+        return is_error, f.is_sure_failure, f.status is Status.UNKNOWN, f.is_problem, grade
+
+    return max(findings, key=gravity)
 
 
 def could_not_check(
@@ -163,8 +230,8 @@ class RunResult:
             finding.baseline = None  # it would hold its whole batch's arrays in memory
             self.counts[finding.status] += 1
             if finding.status is Status.LEARNING:
-                days = (finding.expected or {}).get("days_left", 0)
-                self.learning[finding.ref] = max(days, self.learning.get(finding.ref, 0))
+                days = self.learning.get(finding.ref, 0)
+                self.learning[finding.ref] = max(finding.days_left, days)
             if finding.is_problem or self.keep(finding):
                 self.findings.append(finding)
 

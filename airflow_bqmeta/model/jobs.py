@@ -12,7 +12,6 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.model.working_tables import working_table
 
-LOAD, INPUTS = "load", "inputs"  # the checks that read jobs
 LOAD_WINDOW = timedelta(days=35)  # holds a monthly load
 LINEAGE_WINDOW = timedelta(days=9)  # holds the same weekday of last week
 LONGEST_JOB = timedelta(hours=24)

@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.policy.demands import GateArguments
 from airflow_bqmeta.policy.document import TASK_ARGUMENTS, KeyPath, read_policy
 from airflow_bqmeta.policy.idle_arguments import refuse_idle
 from airflow_bqmeta.policy.patterns import Pattern
@@ -86,6 +87,14 @@ class Arguments:
             if pattern.is_full_name
             for project in ([pattern.literal_project] if pattern.literal_project else projects)
         ]
+
+    def gate(self, policy: Policy) -> GateArguments:
+        """`policy` is the one that these arguments have made, so their rule is its last."""
+        severity = policy.rules[-1].severity if "severity" in self.given else None
+        keys = [key for key in self.given if key in self.limits]
+        return GateArguments(
+            keys, severity, self.least_rows(), self.since_in(policy), self.period()
+        )
 
     def since_in(self, policy: Policy) -> datetime | None:
         try:

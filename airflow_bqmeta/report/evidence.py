@@ -6,9 +6,9 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.report.stories import WARN, Story, table_status, tell
 
 MOST_TABLES = 30
@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 class WorstTables:
     """Takes a run's findings a batch at a time, and charts only the worst tables."""
 
-    def __init__(self, question: Question) -> None:
-        self._question = question
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self._stories: list[Story] = []
         self._tables = 0
         self._at: str | None = None
@@ -36,14 +36,14 @@ class WorstTables:
         if new:
             self._at = worst[0].now.isoformat(timespec="seconds")
             try:
-                self._stories += tell(new, self._question)
+                self._stories += tell(new, self._policy)
             except Exception:  # a failed chart must not stop the run's alerts
                 log.exception("Some tables will have no chart in this task's tab")
             self._stories = heapq.nsmallest(MOST_TABLES, self._stories, key=_order)
 
     def to_json(self) -> dict[str, Any]:
         """The tables worst first, as many as fit in MOST_BYTES."""
-        tables, size, policy = [], 0, self._question.policy
+        tables, size, policy = [], 0, self._policy
         for story in sorted(self._stories, key=lambda story: (_order(story), story.ref)):
             table = story.to_json() | story.charts
             size += len(json.dumps(table))

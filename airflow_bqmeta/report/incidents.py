@@ -74,7 +74,7 @@ def _with_actions(finding: Finding, state: AlertState) -> Problem:
         problem.marks["muted"] = mute_json(problem.mute, state)
     elif commands.can_mute(finding):
         offered["mute"] = commands.mute_command(finding, policy)
-    if commands.can_accept(finding, policy):
+    if commands.can_accept(finding):
         accepted = from_seconds(max(state.accepted.get(finding.ref, ()), default=0))
         if accepted > finding.at:
             problem.is_accepted, problem.marks["accepted"] = True, _stamp(accepted, state)

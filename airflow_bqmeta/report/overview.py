@@ -74,7 +74,9 @@ class Overview:
     def to_text(self) -> str:
         """Without the charts."""
         assert self.at
-        findings = [[f.to_json(), f.cause, f.faults] for f in self.findings]
+        findings = [
+            [f.to_json() | {"can_accept": f.can_accept}, f.cause, f.faults] for f in self.findings
+        ]
         times = self.at.isoformat(), self.allowed_age.total_seconds()
         rest = self.excluded, findings, self.rows, self.storage
         return pack([serialise(self.policy), self.is_monitors, *times, *rest])

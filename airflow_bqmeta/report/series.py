@@ -95,7 +95,7 @@ def slice_series(target: Target, findings: Sequence[Finding]) -> Json:
     if not target.slices or not len(latest := target.slices.latest):
         return {}
     period, failures = target.period, (f for f in findings if f.status is Status.FAIL)
-    named = [int(one) for f in failures for one in (f.observed or {}).get("partitions", ())]
+    named = [int(one) for f in failures for one in f.slices]
     failed = period.numbers(np.array(named, np.int64))
     is_near = period.starts(latest[:, SHARD]) <= to_seconds(target.now) + 2 * DAY
     held = latest[is_near & (latest[:, ROWS] > 0), SHARD][-CHART_DAYS:]

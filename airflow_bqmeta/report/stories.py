@@ -8,7 +8,6 @@ from itertools import accumulate
 
 from airflow_bqmeta.checks.growth.describe import describe_growth
 from airflow_bqmeta.checks.lateness.describe import describe_schedules
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import FRESHNESS, Finding, Status
@@ -77,11 +76,11 @@ class Story:
         ]
 
 
-def tell(findings: Mapping[Target, list[Finding]], question: Question) -> list[Story]:
+def tell(findings: Mapping[Target, list[Finding]], policy: Policy) -> list[Story]:
     """A story for each table that exists, or that is gone and has a finding."""
     findings = {target: own for target, own in findings.items() if target.live or own}
-    growths = describe_growth(findings, question, CHART_DAYS)
-    schedules, calendar, stories = describe_schedules(findings, question), question.calendar, []
+    growths = describe_growth(findings, CHART_DAYS)
+    schedules, calendar, stories = describe_schedules(findings), policy.calendar, []
     for target, own in findings.items():
         growth, schedule = growths[target], schedules[target]
         facts = {
@@ -93,7 +92,7 @@ def tell(findings: Mapping[Target, list[Finding]], question: Question) -> list[S
                 "deadline": schedule.deadline and f"{schedule.deadline:%H:%M}",
                 "next_due": schedule.next_due and schedule.next_due.isoformat(),
             },
-            "rules": _rules(target, question.policy),
+            "rules": _rules(target, policy),
         }
         charts = {
             "loads": series.load_series(growth.loads, target, calendar),

@@ -11,11 +11,11 @@ from airflow_bqmeta._demo.stage import Stage
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.slack import SlackStandIn
 from airflow_bqmeta.app import checking, run
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.destinations.slack import Slack
 from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.plan import Plan
 
 
 def play(now, days_later=0):
@@ -27,7 +27,7 @@ def play(now, days_later=0):
         band = stage.band_finding()
         if days_later:
             stage.catch_up(later := now + timedelta(days=days_later))
-            report = checking.check(stage.session(later), Question(stage.policy))
+            report = checking.check(stage.session(later), Plan(stage.policy))
         return report.problems, slack.render(slack.messages[-1]), band
 
 

@@ -5,16 +5,14 @@ from hypothesis import strategies as st
 
 from airflow_bqmeta.app.backtest import run_backtest
 from airflow_bqmeta.app.checking import check
-from airflow_bqmeta.app.gate import check_gate
 from airflow_bqmeta.app.health import health
 from airflow_bqmeta.app.history_files import import_history
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.files.csv_history import CsvOptions
 from airflow_bqmeta.files.export import write_csv
 from airflow_bqmeta.model.findings import Status, keep_all
-from airflow_bqmeta.policy.patterns import Pattern
-from tests.builders import policy
+from airflow_bqmeta.policy.plan import Plan
+from tests.builders import plan, policy
 from tests.checks.growth.scenes import WEEK, around, daily, watch, writes
 from tests.report.reading import stories_of
 
@@ -70,15 +68,15 @@ def test_every_use_gives_the_same_findings(sandbox, scene, tmp_path, tables):
         return Session(rules, now=NOW)
 
     import_history(session(), str(file), CsvOptions())
-    monitor = gist_of(check(session(), Question(rules), keep_all))
+    monitor = gist_of(check(session(), Plan(rules), keep_all))
     assert len(monitor) >= len(tables)
     assert gist_of(run_backtest(session(), None, None, keep_all)) == monitor
     stories = stories_of(health(session()).to_html()).values()
     assert gist({**f, "table": s["table"]} for s in stories for f in s["findings"]) == monitor
 
     for (table, name), said in monitor.items():
-        asked = Question(rules, scope=[Pattern(table)], min_rows=0)  # or it demands more
-        gate = gist_of(check_gate(session(), name, asked))
+        asked = plan(rules, [name], table, min_rows=0)  # or it demands more
+        gate = gist_of(check(session(), asked, keep_all))
         is_late = monitor.get((table, "freshness"), [None])[0] == Status.FAIL
         if name == "growth" and is_late and gate[table, name] != said:
             assert gate[table, name][0] == Status.FAIL  # it reports what freshness would have

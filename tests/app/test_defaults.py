@@ -244,5 +244,5 @@ def test_min_rows_waits_for_a_shard_that_is_still_filling(filling, fails):
 def test_an_empty_table_passes_a_gate_only_if_it_is_often_empty(rows, passes):
     states = [table("t", at, n) for at, n in zip(daily(len(rows), 6 * HOUR), rows, strict=True)]
     rules = policy({"tables": "*", "freshness": {"max_age": "26h", "require_change": False}})
-    (found,) = latest(watch(states, daily(len(rows))), rules, ["freshness"], is_gate=True)
+    (found,) = latest(watch(states, daily(len(rows))), rules, ["freshness"], gate=True)
     assert (found.status is Status.OK) == passes

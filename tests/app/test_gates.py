@@ -6,19 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_bqmeta.app.checking import record_snapshot
-from airflow_bqmeta.app.gate import check_gate
+from airflow_bqmeta.app.checking import check, record_snapshot
+from airflow_bqmeta.app.gates import look
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.app.wait import look
-from airflow_bqmeta.checks.lateness.deadlines import awaited_day, deadline, period_start
-from airflow_bqmeta.checks.question import Question, StartingCount, Wait
-from airflow_bqmeta.model.findings import Status
+from airflow_bqmeta.model.findings import Status, keep_all
+from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.arguments import Arguments
-from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.demands import GateArguments, Wait
+from airflow_bqmeta.policy.plan import awaited_day, period_start
 from airflow_bqmeta.policy.settings import FreshnessSettings
-from tests.builders import LONG_AGO, policy, utc
+from tests.builders import LONG_AGO, plan, policy, utc
 
 SEVEN = utc("2026-06-10 07:00")  # a Wednesday
+CLOCKS = st.builds(time, st.integers(0, 23), st.integers(0, 59))
 
 
 def write(scene, name, at, rows=1000, created=LONG_AGO, **more):
@@ -28,15 +28,15 @@ def write(scene, name, at, rows=1000, created=LONG_AGO, **more):
 def see(tables, wait=None, now=SEVEN, config=None, **limits):
     arguments = Arguments(config, tables=tables, check="freshness", limits=limits)
     session = Session(arguments.policy(lambda: "p", None), now=now)
-    wait = wait or Wait(now)
-    seen = look(session, Question(session.policy, scope=arguments.patterns, wait=wait))
-    wait.counts.update({table: StartingCount(*count) for table, count in seen.counts.items()})
+    wait = wait or Wait(now, counts={})
+    seen = look(session, arguments.patterns, GateArguments(wait=wait))
+    if seen.counts:
+        wait.counts.update(seen.counts)
     return seen
 
 
 def gate(name, rules, now, *tables, **more):
-    question = Question(rules, scope=[*map(Pattern, tables)], **more)
-    return check_gate(Session(rules, now=now), name, question)
+    return check(Session(rules, now=now), plan(rules, [name], *tables, gate=True, **more), keep_all)
 
 
 def awaited(seen):
@@ -123,7 +123,7 @@ def test_a_rule_that_switches_a_table_off_yields_to_its_full_name(scene):
 
 
 def test_new_rows_add_up_over_several_writes_with_no_history(scene, sandbox):
-    wait = Wait(SEVEN, min_rows=100)
+    wait = Wait(SEVEN, 100, counts={})
     write(scene, "t", "2026-06-09 06:00", 1000)
     assert awaited(see("d.t", wait))
     write(scene, "t", "2026-06-10 06:00", 1060)
@@ -137,24 +137,24 @@ def test_rows_that_came_before_the_first_look_are_counted_from_the_history(scene
     write(scene, "t", "2026-06-09 06:00", 1000)
     record_snapshot(Session(policy(), now=utc("2026-06-09 10:00")))
     write(scene, "t", "2026-06-10 06:00", 1100)
-    assert not awaited(see("d.t", Wait(SEVEN, min_rows=100)))
-    assert awaited(see("d.t", Wait(SEVEN, min_rows=101)))
+    assert not awaited(see("d.t", Wait(SEVEN, 100, counts={})))
+    assert awaited(see("d.t", Wait(SEVEN, 101, counts={})))
 
 
 def test_with_nothing_to_count_from_it_says_so_and_does_not_pass(scene):
     write(scene, "t", "2026-06-10 06:00", 1100)
-    assert "counted from the first look" in awaited(see("d.t", Wait(SEVEN, min_rows=1)))["t"]
+    assert "counted from the first look" in awaited(see("d.t", Wait(SEVEN, 1, counts={})))["t"]
 
 
 def test_all_the_rows_of_a_new_shard_are_new(scene):
     write(scene, "log_20260609", "2026-06-09 06:00", 5000)
     write(scene, "log_20260610", "2026-06-10 06:00", 70, utc("2026-06-10 06:00"))
-    assert not awaited(see("d.log_*", Wait(SEVEN, min_rows=70)))
-    assert awaited(see("d.log_*", Wait(SEVEN, min_rows=71)))
+    assert not awaited(see("d.log_*", Wait(SEVEN, 70, counts={})))
+    assert awaited(see("d.log_*", Wait(SEVEN, 71, counts={})))
 
 
 def test_a_label_edit_is_no_change(scene):
-    wait = Wait(SEVEN)
+    wait = Wait(SEVEN, counts={})
     write(scene, "t", "2026-06-09 06:00")
     see("d.t", wait, require_change=True)
     write(scene, "t", "2026-06-10 06:00")
@@ -173,7 +173,7 @@ def test_growth_reports_a_stall_unless_it_runs_beside_freshness(scene):
         record_snapshot(Session(rules, now=utc(f"2026-06-{day:02} 10:00")))
     now = utc("2026-06-14 10:00")
     alone = gate("growth", rules, now)
-    beside = gate("growth", rules, now, beside_freshness=True)
+    beside = gate("growth", rules, now, reports_stalls=False)
     assert [(f.check, f.status) for f in alone.problems] == [("growth", Status.FAIL)]
     assert not beside.problems and beside.summary()["fail"] == 0
 
@@ -181,16 +181,16 @@ def test_growth_reports_a_stall_unless_it_runs_beside_freshness(scene):
 @given(
     st.datetimes(datetime(2026, 1, 1), datetime(2027, 1, 1), timezones=st.just(UTC)),  # noqa: DTZ001
     st.sampled_from(["UTC", "America/New_York", "Asia/Tokyo", "Australia/Lord_Howe"]),
-    st.times(),
-    st.none() | st.times(),
+    CLOCKS,
+    st.none() | CLOCKS,
 )
 def test_the_awaited_period_is_never_one_that_a_later_one_has_followed(at, zone, by, after):
     calendar = policy(timezone=zone).calendar
-    rule = FreshnessSettings(by=by.replace(fold=0), after=after and after.replace(fold=0))
+    rule = FreshnessSettings(by=by, after=after)
     day = awaited_day(rule, at, calendar)
     assert day >= calendar.day_of(at)
     assert period_start(rule, day + timedelta(days=1), calendar) > at
     assert day == calendar.day_of(at) or period_start(rule, day, calendar) <= at
-    assert deadline(rule, at, Question(policy(timezone=zone), wait=Wait(at))) >= calendar.at(
-        day, time()
-    )
+    limits = {"by": f"{by:%H:%M}", "after": after and f"{after:%H:%M}"}
+    asked = plan(policy({"tables": "*", "freshness": limits}, timezone=zone), wait=Wait(at))
+    assert asked.demands(TableRef("p", "d", "t"), at).limits.by >= calendar.at(day, time())

@@ -9,9 +9,10 @@ from airflow_bqmeta._sandbox.slack import render
 from airflow_bqmeta.app.checking import check
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.incidents.events import EventKind
+from airflow_bqmeta.policy.demands import GateArguments
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.plan import Plan
 from tests.app.jobs.scenes import DAY, HOUR, NOW, at, findings, load, query, store
 from tests.builders import policy
 from tests.report.reading import data_of, stories_of
@@ -108,7 +109,7 @@ def test_an_excluded_table_is_counted_and_never_named(layoffs, cli, scene, slack
 def test_a_gate_may_name_what_it_names_in_full(layoffs):
     rules = policy(lineage=True, exclude=["hr.layoffs*"])
     scope = [Pattern("mart.kpi"), Pattern("hr.layoffs")]
-    result = check(Session(rules, now=NOW), Question(rules, ["inputs"], scope, is_gate=True))
+    result = check(Session(rules, now=NOW), Plan(rules, ["inputs"], scope, GateArguments()))
     assert [finding.observed["input"] for finding in result.problems] == ["p.hr.layoffs"]
 
 

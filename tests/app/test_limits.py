@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from airflow_bqmeta.app import delivery
-from airflow_bqmeta.app.live import buffers, day_one
+from airflow_bqmeta.app.live import day_one, doubts
 from tests.app.jobs.scenes import DAY, HOUR, MINUTE, NOW, load, select, store
 from tests.builders import LONG_AGO
 
@@ -37,7 +37,7 @@ def test_buffers_left_unread_are_unknown_and_are_read_first_next_time(
     cli.policy(LIMIT)
     scene.table("p.d.z", 9, NOW - DAY, streaming_rows=5, streaming_oldest=NOW)
     with monkeypatch.context() as patch:
-        patch.setattr(buffers, "SHARE_OF_TIMEOUT", 0)
+        patch.setattr(doubts, "TABLES_SHARE", 0)
         [finding] = cli.json("run", "--only", "freshness", now=NOW)["findings"]
     assert (finding["table"], finding["status"]) == ("p.d.z", "unknown")
     scene.tables(streamed(name, is_alive=True) for name in "abc")

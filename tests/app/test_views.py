@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
+from airflow_bqmeta.app.gates import look
 from airflow_bqmeta.app.live import definitions
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.app.wait import look
-from airflow_bqmeta.checks.question import Question, Wait
+from airflow_bqmeta.policy.demands import GateArguments, Wait
 from airflow_bqmeta.policy.patterns import Pattern
 from tests.builders import LONG_AGO, policy, utc
 from tests.system.outside.discovery import assert_fits
@@ -102,8 +102,8 @@ def test_an_edit_of_a_table_does_not_open_a_gate_on_its_view(shop, cli, scene):
 
 def test_a_sensor_waits_for_the_table_behind_a_view(shop, scene):
     def awaited():
-        question = Question(policy(), scope=[Pattern("bi.report")], wait=Wait(NOW + DAY))
-        seen = look(Session(policy(), now=NOW + DAY), question)
+        sensor = GateArguments(wait=Wait(NOW + DAY))
+        seen = look(Session(policy(), now=NOW + DAY), [Pattern("bi.report")], sensor)
         assert not seen.faults
         return [finding.table for finding in seen.awaited]
 

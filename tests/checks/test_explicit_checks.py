@@ -3,7 +3,6 @@ from datetime import timedelta
 import pytest
 
 from airflow_bqmeta.model.findings import Cause, Finding
-from airflow_bqmeta.policy.patterns import Pattern
 from tests.builders import backtest, latest, policy, snapshot, table, utc
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
@@ -136,9 +135,7 @@ def test_require_change_sees_through_a_label_edit():
 def test_since_demands_a_write():
     snapshots = [snapshot(MONDAY + 2 * HOUR, table("t", MONDAY))]
     for since, failed in ((MONDAY, 0), (MONDAY + HOUR, 1)):
-        assert (
-            sum(f.status == "fail" for f in latest(snapshots, since=since, is_gate=True)) == failed
-        )
+        assert sum(f.status == "fail" for f in latest(snapshots, since=since)) == failed
 
 
 def daily(sizes):
@@ -242,9 +239,7 @@ def test_a_table_named_in_full_must_be_there_and_a_vain_rule_is_reported():
 def test_excluded_tables_are_not_judged_unless_asked_for_by_name():
     snapshots, rules = stay(1, 0), policy(exclude=["*.keep*"])
     assert {f.ref.table for f in latest(snapshots, rules)} == {"t"}
-    assert {f.ref.table for f in latest(snapshots, rules, scope=[Pattern("d.keeper")])} == {
-        "keeper"
-    }
+    assert {f.ref.table for f in latest(snapshots, rules, None, "d.keeper")} == {"keeper"}
 
 
 @pytest.mark.parametrize("days_later", [[1], [1, 2, 3], [4], list(range(1, 20))])

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from airflow_bqmeta.app.tblmonit import check, files
+from airflow_bqmeta.app import tblmonit_files as files
+from airflow_bqmeta.app.live import tables
 from tests.builders import utc
 
 SAMPLES = Path(__file__).parents[1] / "policy/tblmonit/samples"
@@ -36,7 +37,7 @@ def warehouse(cli, scene, monkeypatch):
 @pytest.fixture(params=["a request each", "one query", "no permission to query"])
 def any_route(request, monkeypatch, scene):
     if request.param != "a request each":
-        monkeypatch.setattr(check, "MOST_NAMED_GETS", 0)
+        monkeypatch.setattr(tables, "MOST_NAMED_GETS", 0)
     if request.param == "no permission to query":
         scene.control("deny", project="acme-prod", right="bigquery.jobs.create")
 
@@ -96,7 +97,7 @@ def test_a_denial_is_neither_stale_nor_fine(cli, scene, any_route, file):
 
 @pytest.mark.parametrize("table", ["sales.refunds", "web.visits_20260609"])
 def test_one_denied_table_is_not_called_missing(cli, scene, monkeypatch, table):
-    monkeypatch.setattr(check, "MOST_NAMED_GETS", 0)
+    monkeypatch.setattr(tables, "MOST_NAMED_GETS", 0)
     scene.control("deny", project="acme-prod", right="bigquery.jobs.create")
     scene.control("deny", project="acme-prod", dataset=table)
     result = cli("freshness", "exact.toml", now=NOON)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import last_moment
 from airflow_bqmeta.cost.forecast import forecast
 from airflow_bqmeta.cost.storage import GIB, StorageTotals
+from airflow_bqmeta.policy.plan import Plan
 from benchmarks.forecast_shapes import SHAPES, trials_of
 from tests.builders import LONG_AGO, policy, snapshot, table, utc
 from tests.report import warehouse
@@ -26,7 +26,7 @@ def estimate(tables_at, days=45, reloaded=(), **keys):
     snapshots = [
         snapshot(at, *tables_at(day, at - timedelta(hours=4))) for day, at in enumerate(times)
     ]
-    _, last = last_moment(snapshots, Question(rules))
+    _, last = last_moment(snapshots, Plan(rules))
     ledger = StorageTotals(NOW, rules.calendar, rules.prices)
     for step in last:
         ledger.add(step.history, reloaded)

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from hypothesis import given, settings
@@ -35,7 +36,8 @@ def late(number, **more):
 
 
 def test_one_failure_says_what_who_where_and_what_to_do(team):
-    text = team.run(finding(message="added 4 rows; usually 900", owner="S012AB", cause=Cause.SHORT))
+    short = finding(message="added 4 rows; usually 900", cause=Cause.SHORT, can_accept=True)
+    text = team.run(replace(short, owner="S012AB"))
     [message] = team.posted
     assert "d.t added 4 rows; usually 900" in text and "d.t added 4 rows" in message.text
     assert "bqmeta mute p.d.t --for 2d --reason" in text and "bqmeta accept p.d.t" in text

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_bqmeta.checks.lateness.deadlines import WARN_AFTER
 from airflow_bqmeta.incidents.mutes import maintenance_mutes
 from airflow_bqmeta.incidents.runner import last_summary_time
+from airflow_bqmeta.model.findings import Grade
 from tests.builders import policy, utc
 from tests.destinations.scripted import finding
 
 
 def unusual(name="d.t", **more):
-    return finding(name, severity="warn", is_sure=False, **more)
+    return finding(name, severity="warn", **{"grade": Grade.UNUSUAL, **more})
 
 
 def hours_with_a_message(team, *findings, runs=24):
@@ -61,7 +61,7 @@ def test_the_unusual_is_told_at_once_when_it_becomes_sure(team, severity):
 
 def test_a_rules_warning_does_not_wait(team):
     team.run()
-    assert "1 warning" in team.run(unusual(expected={WARN_AFTER: 60}))
+    assert "1 warning" in team.run(unusual(grade=Grade.EARLY_WARNING))
 
 
 @pytest.mark.parametrize(("notify", "hours"), [("now", [2, 9]), ("daily", [9]), ("never", [])])

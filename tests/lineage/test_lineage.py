@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from airflow_bqmeta.bigquery.connection import default_connection
 from airflow_bqmeta.checks.inputs.build_order import BuildOrder
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.jobs import JobLog, Lineage
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.policy.document import read_policy
+from airflow_bqmeta.policy.scope import Scope
 from tests.app.jobs.scenes import DAY, MINUTE, NOW, at, copy, findings, load, query, store
 from tests.builders import policy
 from tests.system.outside.discovery import assert_fits
@@ -249,7 +249,7 @@ def upstreams(edges, causes):
     found = [
         Finding(refs[n], "growth", Status.FAIL, "error", NOW, "", cause=causes[n]) for n in causes
     ]
-    add_lineage(found, {}, Question(policy(), jobs=log))
+    add_lineage(found, {}, Scope(policy()), log)
     return {int(f.table[-1]): int(f.context["upstream"][-1]) for f in found if f.context}
 
 

@@ -6,8 +6,8 @@ import sys
 from datetime import timedelta
 
 from airflow_bqmeta.checks.evaluate import evaluate
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.replay import moments
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.evidence import MOST_BYTES, MOST_TABLES, WorstTables
 from airflow_bqmeta.report.run import run_page
 from tests.builders import policy, snapshot, table, utc
@@ -27,11 +27,11 @@ def collect(names, emptied=(), days=15):
         snapshot(NOW - timedelta(days=back), *(state(name, back) for name in names))
         for back in range(days, -1, -1)
     ]
-    question = Question(policy())
-    collector = WorstTables(question)
-    *_, (_, last) = moments(snapshots, question)
+    plan = Plan(policy())
+    collector = WorstTables(plan.policy)
+    *_, (_, last) = moments(snapshots, plan)
     for step in last:
-        collector.add(evaluate(step.targets, question).findings)
+        collector.add(evaluate(step.targets, plan.scope).findings)
     return collector.to_json()
 
 

@@ -14,15 +14,11 @@ from airflow_bqmeta.bigquery.errors import ROLES, BigQueryError
 from airflow_bqmeta.bigquery.jobs import LIST_ALL, child_jobs, get_job
 from airflow_bqmeta.bigquery.jobs_view import read_lineage
 from airflow_bqmeta.checks.load import SAME_WRITE
-from airflow_bqmeta.checks.naming import without_excluded
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import checks_of
 from airflow_bqmeta.lineage.graph import Trace, build_lineage
 from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.model.findings import INPUTS, LOAD
 from airflow_bqmeta.model.jobs import (
-    INPUTS,
     LINEAGE_WINDOW,
-    LOAD,
     Job,
     JobKind,
     JobLog,
@@ -32,6 +28,8 @@ from airflow_bqmeta.model.jobs import (
 from airflow_bqmeta.model.loads import steady_name
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
+from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.policy.scope import Scope
 from airflow_bqmeta.trocco.api import TroccoError
 
 TRANSFER_RETIRED = timedelta(days=2)
@@ -42,24 +40,33 @@ _JOB_ID = re.compile(r"(?:(.+):([A-Za-z0-9-]+)[.:])?([A-Za-z0-9_-]{1,1024})")
 
 
 def read_jobs(
-    session: Session, question: Question, snapshots: Mapping[TableRef, Snapshot]
+    session: Session,
+    plan: Plan,
+    snapshots: Mapping[TableRef, Snapshot],
+    job_id: str | None,
+    *,
+    stores: bool,
 ) -> JobLog | None:
     """None when no check needs jobs. What could not be read is in the log's `errors`."""
-    reader = _JobReader(session, question, snapshots)
-    needed = {c.name for c in checks_of(question) if c.needs_jobs(session.policy)}
-    if LOAD in needed:
-        reader.read_loads(question.job_id)
-    if INPUTS in needed:
+    reader, policy = _JobReader(session, plan.scope, snapshots, stores=stores), session.policy
+    if needs_loads := LOAD in plan.checks and any(rule.load.enabled for rule in policy.rules):
+        reader.read_loads(job_id)
+    if needs_lineage := INPUTS in plan.checks and policy.lineage:
         reader.read_lineage()
-    return reader.log if needed else None
+    return reader.log if needs_loads or needs_lineage else None
 
 
 class _JobReader:
     def __init__(
-        self, session: Session, question: Question, snapshots: Mapping[TableRef, Snapshot]
+        self,
+        session: Session,
+        scope: Scope,
+        snapshots: Mapping[TableRef, Snapshot],
+        *,
+        stores: bool,
     ) -> None:
-        self._session, self._question = session, question
-        self._tables = LiveTables(question, snapshots)
+        self._session, self._scope, self._stores = session, scope, stores
+        self._tables = LiveTables(scope, snapshots)
         self._monitored = self._tables.monitored
         self._policy, self._now = session.policy, session.now
         self.log = JobLog()
@@ -106,7 +113,7 @@ class _JobReader:
         self.log.lineage = build_lineage(traces, self._tables.is_temporary, self._monitored)
 
     def _without_excluded(self, job: Job) -> Job:
-        return replace(job, error=without_excluded(job.error, self._question)) if job.error else job
+        return replace(job, error=self._scope.without_excluded(job.error)) if job.error else job
 
     def _want(self, ref: TableRef) -> Wanted:
         state, limit = self._tables.state(ref), self._policy.settings(ref).load.max_duration
@@ -115,7 +122,7 @@ class _JobReader:
     def _read_trocco(self, wanted: Mapping[TableRef, Wanted]) -> None:
         project = min(ref.project for ref in wanted)
         try:
-            if warning := read_transfers(self._session, self._question, wanted, self.log):
+            if warning := read_transfers(self._session, self._scope, wanted, self.log):
                 self._error(project, LOAD, warning, "warn")
         except TroccoError as error:
             self.log.silent.update(wanted)  # any of them may be a transfer's
@@ -158,7 +165,7 @@ class _JobReader:
                 self._error(project, LOAD, f"its loads could not be checked: {why}")
             self.log.unseen |= search.unseen
             loads = self._tables.loads(jobs)
-        if self._question.records:
+        if self._stores:
             kept.store()
         for ref, own in loads.items():
             transfers = self.log.loads.get(ref, ())
@@ -179,7 +186,7 @@ class _JobReader:
             # It may have failed before it named its table, and a script may have rolled back.
             hit = [ref for ref in wanted if ref in log.loads] or wanted
             log.loads |= {ref: [jobs[0]] for ref in hit}
-        named = {name for _, name in self._question.full_names()}
+        named = {name for _, name in self._scope.full_names()}
         for ref in (ref for ref in wanted if self._monitored(ref) not in log.loads):
             log.unseen[ref] = f"job {job_id} did not load this table"
             if ref.table not in named:

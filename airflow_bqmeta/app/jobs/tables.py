@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.families import families_in, live_family
 from airflow_bqmeta.model.jobs import Job, looks_temporary, monitored
 from airflow_bqmeta.model.loads import loads_by_table
@@ -11,11 +10,12 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import family_name, is_family
 from airflow_bqmeta.model.snapshots import TABLE, Snapshot, TableState
 from airflow_bqmeta.model.working_tables import real_table
+from airflow_bqmeta.policy.scope import Scope
 
 
 class LiveTables:
-    def __init__(self, question: Question, snapshots: Mapping[TableRef, Snapshot]) -> None:
-        self._question, self._snapshots = question, snapshots
+    def __init__(self, scope: Scope, snapshots: Mapping[TableRef, Snapshot]) -> None:
+        self._scope, self._snapshots = scope, snapshots
 
     @cached_property
     def _families(self) -> dict[TableRef, TableState]:
@@ -34,14 +34,14 @@ class LiveTables:
 
     def with_load_rule(self) -> list[TableRef]:
         """The tables whose loads are to be judged. One that is named in full need not be there."""
-        question, policy = self._question, self._question.policy
+        scope, policy = self._scope, self._scope.policy
         refs = [
             self.monitored(snapshot.ref._replace(table=name))
             for snapshot in self._snapshots.values()
             for name, _ in snapshot.live()
-            if not question.skips_as_working(snapshot.ref._replace(table=name), snapshot.tables)
+            if not scope.skips_as_working(snapshot.ref._replace(table=name), snapshot.tables)
         ]
-        for pattern, name in question.full_names():
+        for pattern, name in scope.full_names():
             places = policy.places_of(pattern, name)
             refs += [ref for ref in places if self.state(ref)] or places[:1]
         return [
@@ -51,9 +51,9 @@ class LiveTables:
         ]
 
     def has_load_rule(self, ref: TableRef) -> bool:
-        question, state = self._question, self.state(ref) if is_family(ref.table) else None
+        scope, state = self._scope, self.state(ref) if is_family(ref.table) else None
         shard = state.table_id if state else None
-        return question.policy.settings(ref, shard).load.enabled and question.in_scope(ref, shard)
+        return scope.policy.settings(ref, shard).load.enabled and scope.covers(ref, shard)
 
     def state(self, ref: TableRef) -> TableState | None:
         """Of a table, a shard, or a family's newest shard."""
@@ -63,7 +63,7 @@ class LiveTables:
     def is_absent(self, ref: TableRef) -> bool:
         """Whether we looked for it, and it was not there."""
         snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))
-        looked = snapshot and not snapshot.error and self._question.in_scope(self.monitored(ref))
+        looked = snapshot and not snapshot.error and self._scope.covers(self.monitored(ref))
         return bool(looked) and not self.state(self.monitored(ref))
 
     def is_temporary(self, ref: TableRef) -> bool:

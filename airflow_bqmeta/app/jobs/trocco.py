@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobLog, monitored
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.policy.scope import Scope
 from airflow_bqmeta.trocco.api import TransferTable, Trocco, TroccoError
 
 THREADS = 4
@@ -18,11 +18,11 @@ MOST_LOGS = 20  # how many logs of failed jobs one run reads
 
 
 def read_transfers(
-    session: Session, question: Question, wanted: Mapping[TableRef, object], log: JobLog
+    session: Session, scope: Scope, wanted: Mapping[TableRef, object], log: JobLog
 ) -> str | None:
     """Fills `log`, or raises TroccoError. Gives a warning of transfers with unknown tables."""
     with connected(session) as trocco:
-        reader = _Transfers(trocco, session, question, wanted, log)
+        reader = _Transfers(trocco, session, scope, wanted, log)
         reader.read_jobs()
     if not reader.undescribed:
         return None
@@ -52,18 +52,18 @@ class _Transfers:
         self,
         trocco: Trocco,
         session: Session,
-        question: Question,
+        scope: Scope,
         wanted: Mapping[TableRef, object],
         log: JobLog,
     ) -> None:
-        self._trocco, self._session, self._question = trocco, session, question
+        self._trocco, self._session, self._scope = trocco, session, scope
         self._wanted, self._log = wanted, log
         self._names: dict[int, str] = {}
         self._tables: dict[int, list[TableRef]] = defaultdict(list)
         self.undescribed: list[int] = []
 
     def read_jobs(self) -> None:
-        stated = {ref: self._question.policy.settings(ref).load.trocco_id for ref in self._wanted}
+        stated = {ref: self._scope.policy.settings(ref).load.trocco_id for ref in self._wanted}
         for ref, transfer in stated.items():
             if transfer:
                 self._tables[transfer].append(ref)
@@ -88,7 +88,7 @@ class _Transfers:
                     self._log.unseen[ref] = why
 
     def _discover(self) -> None:
-        policy = self._question.policy
+        policy = self._scope.policy
         self._names = self._trocco.transfers()
         settled = {rule.load.trocco_id for rule in policy.rules}
         unsettled = [transfer for transfer in self._names if transfer not in settled]
@@ -110,7 +110,7 @@ class _Transfers:
                 self._tables[transfer] += refs
 
     def _candidates(self, place: TransferTable) -> list[TableRef]:
-        policy = self._question.policy
+        policy = self._scope.policy
         projects = [p for p in policy.projects if place.project in (None, p)]
         refs = [monitored(TableRef(project, place.dataset, place.table)) for project in projects]
         families = (ref._replace(table=family_name(ref.table)) for ref in refs)
@@ -120,7 +120,7 @@ class _Transfers:
         return [
             ref
             for ref in refs
-            if place.project and self._question.in_scope(ref) and policy.settings(ref).load.enabled
+            if place.project and self._scope.covers(ref) and policy.settings(ref).load.enabled
         ]
 
     def _destination(self, transfer: int) -> TransferTable | None:

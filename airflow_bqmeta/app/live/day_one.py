@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
+from airflow_bqmeta.app.live.tables import Depth
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import TimeShare
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import LIST_ALL, PastWrites, past_writes
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.history import DatasetHistory, table_state
 from airflow_bqmeta.model.inference import from_writes, may_reach_further
 from airflow_bqmeta.model.past import Bookmark
@@ -20,6 +20,7 @@ from airflow_bqmeta.model.snapshots import TABLE, Snapshot, TableState
 from airflow_bqmeta.model.states import SEEN
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.model.wording import count, moment
+from airflow_bqmeta.policy.plan import Plan
 
 ACTIVE = timedelta(days=8)  # a table not written for longer has no routine to learn
 SETTLED = timedelta(days=2)  # a younger table in a known dataset is just new, or temporary
@@ -32,18 +33,19 @@ _Listing = tuple[str, datetime]  # a project's jobs, back from that time
 
 
 class DayOne:
-    def __init__(self, session: Session, question: Question) -> None:
-        self._session, self._question, self._now = session, question, session.now
+    def __init__(self, session: Session, plan: Plan, depth: Depth) -> None:
+        self._session, self._scope, self._now = session, plan.scope, session.now
+        self._records = depth is Depth.RECORD
         self._share = TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
         self._listed: dict[_Listing, PastWrites | BigQueryError] = {}
         self._unfinished: Counter[_Listing] = Counter()  # tables
 
     def add_histories(self, pairs: Sequence[tuple[Snapshot, DatasetHistory]]) -> None:
         # A gate reads only its own tables, and jobs can be listed only for a whole project.
-        for snapshot, history in () if self._question.scope else pairs:
+        for snapshot, history in () if self._scope.patterns else pairs:
             for name, live in snapshot.tables.items():
                 start = self._start(live, history)
-                if start and self._question.in_scope(snapshot.ref._replace(table=name)):
+                if start and self._scope.covers(snapshot.ref._replace(table=name)):
                     bookmark = self._rebuild(snapshot, *start)
                     if bookmark != history.bookmarks.get(name):
                         snapshot.bookmarks[name] = bookmark
@@ -59,7 +61,7 @@ class DayOne:
             is_settled = not history.tables or now - live.created > SETTLED
             is_wanted = is_settled and now - live.modified < ACTIVE
             return (live, Bookmark(now, now)) if is_wanted else None
-        bookmark = history.bookmarks.get(live.table_id) if self._question.records else None
+        bookmark = history.bookmarks.get(live.table_id) if self._records else None
         if not bookmark or known.slices or now - bookmark.at > RETRIED_FOR:
             return None
         first = table_state(live.table_id, known.states[0].tolist(), known)
@@ -108,6 +110,6 @@ class DayOne:
             elif past.reached:
                 yield (
                     f"The past of {whose} was rebuilt only back to "
-                    f"{moment(past.reached, self._now, self._question.calendar)}, since the "
+                    f"{moment(past.reached, self._now, self._scope.calendar)}, since the "
                     "project has many jobs. Later runs read further back."
                 )

@@ -11,7 +11,6 @@ from airflow_bqmeta.bigquery.client import BigQuery, TimeShare
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.tables import get_table
 from airflow_bqmeta.bigquery.views import query_definitions, query_refreshes
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.lineage.view_sql import tables_read
 from airflow_bqmeta.model.history import DatasetHistory
 from airflow_bqmeta.model.names import TableRef
@@ -19,6 +18,7 @@ from airflow_bqmeta.model.schemas import RESTATE_SECONDS
 from airflow_bqmeta.model.snapshots import VIEW, Snapshot, TableState
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.model.views import Definition, ViewRecord
+from airflow_bqmeta.policy.scope import Scope
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +50,8 @@ class _View(NamedTuple):
 
 
 class DefinitionReader:
-    def __init__(self, session: Session, question: Question) -> None:
-        self._session, self._question, self._now = session, question, to_seconds(session.now)
+    def __init__(self, session: Session, scope: Scope) -> None:
+        self._session, self._scope, self._now = session, scope, to_seconds(session.now)
         self._share = TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
         self._bigquery = session.bigquery  # while it reads, within its share
 
@@ -64,10 +64,10 @@ class DefinitionReader:
                 self._read(location, views)
 
     def _views(self, snapshot: Snapshot, history: DatasetHistory) -> Iterator[_View]:
-        question = self._question
+        scope = self._scope
         for name, live in (pair for pair in snapshot.live() if pair[1].type == VIEW):
             ref, table = snapshot.ref._replace(table=name), history.tables.get(name)
-            if question.in_scope(ref) and not question.skips_as_working(ref, snapshot.tables):
+            if scope.covers(ref) and not scope.skips_as_working(ref, snapshot.tables):
                 yield _View(snapshot, name, live, table.view if table else None)
 
     def _read(self, location: str | None, views: Sequence[_View]) -> None:

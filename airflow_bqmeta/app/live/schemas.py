@@ -1,36 +1,38 @@
-"""Reads the schemas that `evaluate` asked for: once for a whole run, with one query a region."""
+"""Reads the schemas that may have changed: once for a whole run, with one query a region."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import NamedTuple
+
+import numpy as np
 
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import TimeShare
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.schemas import get_columns, query_columns
-from airflow_bqmeta.checks.check import Read
-from airflow_bqmeta.checks.evaluate import Evaluation, run_checks
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import select_checks
-from airflow_bqmeta.checks.schema import shard_to_compare, states_of_changes
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets
+from airflow_bqmeta.checks.evaluate import Evaluation
+from airflow_bqmeta.checks.schema import became_view, judge_schema, needs_schema
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import Finding, could_not_check
+from airflow_bqmeta.model.findings import SCHEMA, Finding, could_not_check
 from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.schemas import (
     RESTATE_SECONDS,
+    STANDS_SECONDS,
     Columns,
     SchemaRecord,
     changes_between,
     digest_of,
 )
 from airflow_bqmeta.model.shards import is_family, stored_name
-from airflow_bqmeta.model.states import NO_STATES
+from airflow_bqmeta.model.snapshots import TableState
+from airflow_bqmeta.model.states import NO_STATES, SEEN, States
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.model.wording import count, listed
+from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.store.rows import schema_row
 from airflow_bqmeta.store.schemas import recorded_columns
 from airflow_bqmeta.store.table import RowBatch
@@ -52,43 +54,61 @@ class SchemaReader:
         self._session, self._rows, self._now = session, rows, to_seconds(session.now)
         self._share = TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
         self._unread: dict[TableRef, str] = {}  # why
-        self._checks: set[str] = set()
         # By project and location, then by the table or newest shard whose columns are wanted.
         self._due: dict[tuple[str, str | None], dict[TableRef, _Postponed]] = defaultdict(dict)
 
-    def postpone(self, evaluation: Evaluation, locations: Mapping[TableRef, str | None]) -> None:
+    def postpone(self, dataset: DatasetTargets, evaluation: Evaluation) -> None:
         """Take the findings that wait for a schema out of a batch's evaluation."""
-        for _, target, check in (d for d in evaluation.doubts if d.read is Read.SCHEMA):
-            assert target.live and target.history
+        snapshot, last_full = dataset.snapshot, dataset.history.last_full
+        for target in (t for t in dataset.targets if t.is_asked and self._is_due(t, last_full)):
+            assert target.history
             findings = evaluation.findings[target]
-            findings[:] = [finding for finding in findings if finding.check != check]
-            self._checks.add(check)
-            shard = shard_to_compare(target)
+            findings[:] = [finding for finding in findings if finding.check != SCHEMA]
+            shard = _shard_to_compare(target)
             before = target.ref._replace(table=shard.table_id) if shard else None
             record, is_unread = target.history.schema, target.history.schema_is_unread
             history = TableHistory(NO_STATES, schema=record, schema_is_unread=is_unread)
-            states = states_of_changes(target)
-            slim = replace(
-                target, states=states, history=history, family=None, schema_was_read=False
-            )
-            ref = target.live_ref
-            place = ref.project, locations[ref._replace(table="*")]
+            slim = target.without_history(history, _states_of_changes(target))
+            slim.schema_is_unread = True
             # A run that records reads every table, and all their findings would fill the memory.
             joined = findings if self._rows is None else []
-            self._due[place][ref] = _Postponed(slim, joined, before)
+            due = self._due[snapshot.project, snapshot.location]
+            due[target.live_ref] = _Postponed(slim, joined, before)
 
-    def settle(self, question: Question) -> Iterator[Finding]:
-        """Read the schemas, and evaluate again the checks that waited for them."""
+    def settle(self, plan: Plan) -> Iterator[Finding]:
+        """Read the schemas, and judge the tables that waited for them."""
         self._read()
-        postponed = [one for due in self._due.values() for one in due.values()]
-        checks = select_checks(filter(question.asks, self._checks))
-        evaluation = run_checks(checks, [one.target for one in postponed], question)
-        for target, findings, _ in postponed:
-            findings += evaluation.findings[target]
-            yield from evaluation.findings[target]
-        yield from () if question.is_gate or not checks else self._unread_findings(checks[0].name)
+        for target, findings, _ in (one for due in self._due.values() for one in due.values()):
+            if SCHEMA in target.demands.checks and (finding := judge_schema(target)):
+                findings.append(finding)
+                yield finding
+        if SCHEMA in plan.checks and not plan.gate:
+            yield from self._unread_findings()
 
-    def _unread_findings(self, check: str) -> Iterator[Finding]:
+    def _is_due(self, target: Target, last_full: int) -> bool:
+        """Schemas are read only where they may have changed, or where none is recorded yet."""
+        live, history, records = target.live, target.history, self._rows is not None
+        is_on = records and SCHEMA not in target.settings.switched_off
+        if not (live and history and target.has_history and (target.shows_data or target.is_view)):
+            return False
+        if not (is_on or SCHEMA in target.demands.checks) or became_view(target):
+            return False
+        if history.schema_is_unread and (history.schema or records or target.family):
+            return True
+        now, midnight = self._now, to_seconds(target.calendar.at(target.now.date()))
+        is_days_first = min(last_full, target.last_run or now) < midnight
+        if history.schema:
+            # The day's first run makes up for one that saw a change but could not read schemas.
+            is_recent = now - to_seconds(live.modified) < 2 * STANDS_SECONDS
+            is_ageing = now - history.schema.at > RESTATE_SECONDS
+            may_differ = _has_moved(target) or (is_days_first and (is_recent or is_ageing))
+            return may_differ or needs_schema(target)
+        # An import records no schemas, so the run after it asks too.
+        follows_full = last_full in target.snapshot_times[-2:]
+        is_wanted = records and (_has_moved(target) or is_days_first or follows_full)
+        return is_wanted or _shard_to_compare(target) is not None
+
+    def _unread_findings(self) -> Iterator[Finding]:
         """One warning for each project. A gate says so of each table."""
         for project, group in groupby(sorted(self._unread), lambda ref: ref.project):
             refs = list(group)
@@ -97,7 +117,7 @@ class SchemaReader:
                 f"the columns of {count(len(refs), 'table')} were not checked ({names}): "
                 f"{self._unread[refs[0]]}; the next run begins with them"
             )
-            yield could_not_check(TableRef(project), check, self._session.now, message, "warn")
+            yield could_not_check(TableRef(project), SCHEMA, self._session.now, message, "warn")
 
     def _read(self) -> None:
         changed: list[tuple[Target, Columns]] = []
@@ -139,7 +159,7 @@ class SchemaReader:
         is_due = record is None or self._now - record.at > RESTATE_SECONDS or _has_waited(target)
         if columns and is_due:
             self._take(target, columns, columns)
-        target.schema_was_read = bool(columns)
+        target.schema_is_unread = not columns
         return False
 
     def _leave(self, target: Target, error: BigQueryError) -> None:
@@ -154,7 +174,7 @@ class SchemaReader:
         if old:
             changes = [*old.past(self._now, changes), *changes]
         record = SchemaRecord(self._now, digest_of(columns), changes)
-        target.history.schema, target.schema_was_read = record, True
+        target.history.schema, target.schema_is_unread = record, False
         self._store(target, record, columns)
 
     def _store(self, target: Target, record: SchemaRecord, columns: Columns | None) -> None:
@@ -180,6 +200,31 @@ class SchemaReader:
         with self._share.of(self._session.bigquery) as bigquery:
             answers = get_columns(bigquery, list(unread))
         yield from zip(unread, answers, strict=True)
+
+
+def _states_of_changes(target: Target) -> States:
+    """All that is needed of its states, once its schema has been read."""
+    record, now = target.history and target.history.schema, to_seconds(target.now)
+    standing = record.standing(now, target.last_run) if record else ()
+    times = [*(change.at for change in standing), now]
+    places = np.unique(target.states[:, SEEN].searchsorted(times, "right") - 1)
+    return target.states.take(places.clip(0), axis=0)
+
+
+def _shard_to_compare(target: Target) -> TableState | None:
+    """A family with no recorded schema is compared with the shard before its new one."""
+    assert target.live and target.history
+    if target.history.schema or not target.family or len(target.family.shards) < 2:
+        return None
+    is_new = to_seconds(target.now) - to_seconds(target.live.modified) < STANDS_SECONDS
+    shards = target.family.shards
+    return shards[sorted(shards)[-2]] if is_new and _has_moved(target) else None
+
+
+def _has_moved(target: Target) -> bool:
+    """Since this policy's last run: a bare snapshot records a table's state, but no schema."""
+    seen = int(target.states[-1, SEEN])
+    return seen == to_seconds(target.now) or 0 < target.last_run < seen
 
 
 def _has_waited(target: Target) -> bool:

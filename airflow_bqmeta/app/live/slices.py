@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from airflow_bqmeta.app.live.tables import Depth
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import TimeShare
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.partitions import PartitionList, read_partitions
 from airflow_bqmeta.bigquery.tables import get_table
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import checks_of
 from airflow_bqmeta.model.findings import PARTITIONS, Finding, could_not_check
 from airflow_bqmeta.model.history import DatasetHistory
 from airflow_bqmeta.model.names import TableRef
@@ -28,6 +27,7 @@ from airflow_bqmeta.model.snapshots import TABLE, Snapshot, TableState
 from airflow_bqmeta.model.states import ROWS
 from airflow_bqmeta.model.time import DAY, HOUR, to_seconds
 from airflow_bqmeta.model.wording import count, listed
+from airflow_bqmeta.policy.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +49,8 @@ class _Due(NamedTuple):
 
 
 class SliceReader:
-    def __init__(self, session: Session, question: Question) -> None:
-        self._session, self._question = session, question
+    def __init__(self, session: Session, plan: Plan, depth: Depth) -> None:
+        self._session, self._plan, self._depth = session, plan, depth
         self._unread: dict[TableRef, str] = {}  # why
         self._share = TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
         self._bigquery = session.bigquery  # while it reads, within its share
@@ -61,7 +61,7 @@ class SliceReader:
                 self._read_due(self._bigquery.map(self._with_zone, due))
 
     def _read_due(self, due: list[_Due]) -> None:
-        if self._question.is_first_glance:
+        if self._depth < Depth.CHECK:
             self._bigquery.map(self._glance, due)
             return
         # Those that have waited longest come first, so each run goes on where the last one stopped.
@@ -93,7 +93,7 @@ class SliceReader:
                 continue
             ref = snapshot.ref._replace(table=name)
             shard = live.table_id if name in snapshot.families else None
-            is_skipped = self._question.skips_as_working(ref, snapshot.tables, shard)
+            is_skipped = self._plan.scope.skips_as_working(ref, snapshot.tables, shard)
             if is_skipped or not self._is_wanted(ref, shard):
                 continue
             if name in snapshot.families:
@@ -113,25 +113,17 @@ class SliceReader:
                     yield _Due(snapshot, live, partitioning, known)
 
     def _is_wanted(self, ref: TableRef, shard: str | None) -> bool:
-        question, policy = self._question, self._session.policy
-        if question.partition:
-            return question.in_scope(ref, shard)
-        settings = policy.settings(ref, shard)
-        is_needed = question.records or any(
-            check.needs_slices(settings, question) for check in checks_of(question)
-        )
-        is_watched = question.names(ref) or not policy.excludes(ref, shard)
-        return (
-            is_needed
-            and settings.by_partition
-            and is_watched
-            and (question.records or question.in_scope(ref, shard))
-        )
+        scope, policy = self._plan.scope, self._session.policy
+        demands = self._plan.demands(ref, self._session.now, policy.matches(ref, shard))
+        is_needed = demands.needs_slices or self._depth is Depth.RECORD
+        is_allowed = demands.settings.by_partition or demands.slice
+        return bool(is_needed and is_allowed and scope.covers(ref, shard))
 
     def _with_zone(self, due: _Due) -> _Due:
         """`today` and `yesterday` depend on the column's type, which no listing tells."""
-        asks_by_day = self._session.policy.settings(due.ref).freshness.due_slice is not None
-        if due.partitioning.is_utc is None and (asks_by_day or self._question.partition):
+        demands = self._plan.demands(due.ref, self._session.now)
+        asks_by_day = demands.slice or demands.settings.freshness.due_slice is not None
+        if due.partitioning.is_utc is None and asks_by_day:
             state = get_table(self._bigquery, due.ref)
             if isinstance(state, TableState) and state.partitioning:
                 return due._replace(partitioning=state.partitioning)
@@ -139,14 +131,14 @@ class SliceReader:
 
     def _glance(self, due: _Due) -> None:
         """While a sensor's one partition is empty, a free request is enough to see so."""
-        question, partitioning = self._question, due.partitioning
-        if not question.partition:
-            return
-        now = question.wait.started if question.wait else self._session.now
-        wall = question.partition.wall_time(
-            now, question.calendar.zone, is_utc=bool(partitioning.is_utc)
+        wanted, partitioning = (
+            self._plan.demands(due.ref, self._session.now).slice,
+            due.partitioning,
         )
-        number, *others = question.partition.numbers(partitioning.period, wall, due.ref)
+        if not wanted:
+            return
+        zone, is_utc = self._plan.policy.timezone, partitioning.is_utc
+        number, *others = wanted.numbers(partitioning.period, zone, due.ref, is_utc=is_utc)
         decorated = due.ref._replace(table=f"{due.ref.table}${partitioning.period.id(number)}")
         state = None if others else get_table(self._bigquery, decorated)
         if isinstance(state, TableState):

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar
-from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Loss, Status
 from airflow_bqmeta.model.states import INFERRED, MODIFIED, ROWS, SEEN
 from airflow_bqmeta.model.time import DAY, HOUR, from_seconds
 from airflow_bqmeta.model.wording import count
@@ -47,8 +46,8 @@ def band_of(target: Target, ends: dict[int, DayEnd], day: int) -> Band | None:
     return Band(rate, lowest, highest, lowest - growth.margin, highest + growth.margin)
 
 
-def judge_band(target: Target, question: Question) -> Finding:
-    growth, calendar = target.settings.growth, question.calendar
+def judge_band(target: Target) -> Finding:
+    growth, calendar = target.settings.growth, target.calendar
     ends = day_ends(target, calendar)
     day = today = target.now.toordinal()
     clock = target.now.hour * HOUR + target.now.minute * 60 + target.now.second
@@ -86,16 +85,14 @@ def _judge_day(
         f"{change} ({rate:+.1%}) {when}, to {rows:,}; the {count(growth.days, 'day')} before "
         f"ranged from {lowest:+.1%} to {highest:+.1%}, which allows {low:+.1%} to {high:+.1%}"
     )
-    observed: dict[str, object] = {"rows": rows, "growth": added, "rate": rate}
-    if not passed:
-        observed["last_good"] = calendar.local(from_seconds(ends[day - 1].read_at)).isoformat()
     return target.finding(
         GROWTH,
         Status.OK if passed else Status.FAIL,
         message,
-        observed,
+        {"rows": rows, "growth": added, "rate": rate},
         {"highest_rate": highest, "lowest_rate": lowest, "margin": growth.margin},
         None if passed else _cause(rate, rate > high, ends[day]),
+        loss=None if passed else Loss(calendar.local(from_seconds(ends[day - 1].read_at))),
     )
 
 
@@ -130,13 +127,8 @@ def _without_rates(target: Target, ends: dict[int, DayEnd], day: int) -> Finding
         why = "has no growth rate, since it was empty the day before"
     else:
         why = "has no growth rate, since the day before has no snapshot"
-    return target.finding(
-        GROWTH,
-        Status.LEARNING,
-        f"{why}; it needs {count(days_left, 'more day')} of snapshots",
-        {"rows": ends[day].rows, "rate": rate},
-        {"days_left": days_left},
-    )
+    message = f"{why}; it needs {count(days_left, 'more day')} of snapshots"
+    return target.learning(GROWTH, message, days_left, {"rows": ends[day].rows, "rate": rate})
 
 
 def _cause(rate: float, too_high: bool, end: DayEnd) -> Cause:

@@ -1,56 +1,54 @@
 """Growth: a table has the rows that it should."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from airflow_bqmeta.checks.check import Batch, Check, unless_confirmed
 from airflow_bqmeta.checks.growth.band import judge_band
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
-from airflow_bqmeta.checks.growth.least_rows import too_few_rows
 from airflow_bqmeta.checks.growth.standing import with_damage
-from airflow_bqmeta.checks.lateness.deadlines import WARN_AFTER
-from airflow_bqmeta.checks.lateness.judge import lateness
-from airflow_bqmeta.checks.lateness.overdue import overdue_loads
+from airflow_bqmeta.checks.lateness.due import missed
+from airflow_bqmeta.checks.lateness.silence import silences
 from airflow_bqmeta.checks.learning.history import load_history
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, NO_NEW_DATA, Cause, Finding, Status
-from airflow_bqmeta.policy.settings import Settings
+from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.model.findings import GROWTH, NO_NEW_DATA, Cause, Finding, Grade, Status
 
 
-def judge_growth(targets: Sequence[Target], batch: Batch) -> Iterator[Finding]:
-    if batch.question.wait:  # a sensor waits for a number of new rows
-        yield from (replace(batch.once(lateness)[target], check=GROWTH) for target in targets)
-        return
-    history = batch.once(load_history)
+def judge_growth(batch: Batch) -> Judged:
+    asked = [t for t in batch.asking(GROWTH) if t.demands.judges_loads]
+    targets = [target for target in asked if target.shows_data and target.has_history]
+    history = batch.once(load_history) if targets else None
     learned = LearnedGrowth(history) if history else None
     for target in targets:
-        settings = target.settings.growth
-        baseline = None if settings.uses_band else learned
-        if baseline:
-            own = _in_direction(_by_baseline(target, baseline, batch), target)
-            found = baseline.damage(target)
-            if damage := [d for d in found if settings.judges(is_rise=d.rows > d.good)]:
-                own = with_damage(own, damage, target, batch.question)
-        else:
-            own = _unless_late(judge_band(target, batch.question), target, batch)
-            own = _in_direction(own, target)
-        if (least := settings.min_rows) and not own.is_sure_failure:
-            own = too_few_rows(target, batch.question, GROWTH, least) or own
-        own.baseline = baseline
-        yield own
+        baseline = learned if target.demands.learns_loads else None
+        own = _of_loads(target, baseline, batch) if baseline else judge_band(target)
+        if _is_lateness(own, target, batch):
+            message = "has no new load; freshness says whether that is late"
+            own = target.finding(GROWTH, Status.SKIPPED, message, cause=Cause.STALLED)
+        own, judges = _in_direction(own, target), target.settings.growth.judges
+        found = baseline.damage(target) if baseline else ()
+        if damage := [one for one in found if judges(is_rise=one.rows > one.good)]:
+            own = with_damage(own, damage, target)
+        is_acceptable = own.cause not in NO_NEW_DATA or bool(own.faults)
+        own.baseline, own.can_accept = baseline, bool(baseline and own.is_problem and is_acceptable)
+        yield target, own
 
 
-def _by_baseline(target: Target, learned: LearnedGrowth, batch: Batch) -> Finding:
-    own, overdue = learned.finding(target), batch.once(overdue_loads).get(target)
-    if overdue and overdue.cause is Cause.EMPTY:
-        return _unless_late(overdue, target, batch)
-    if _freshness_reports(target, batch):
-        return _left_to_freshness(target) if overdue else _unless_late(own, target, batch)
-    late = batch.once(lateness).get(target)
-    if late and late.status is Status.FAIL and (overdue or not own.is_sure_failure):
-        return overdue or replace(late, check=GROWTH)
-    return own
+def _is_lateness(own: Finding, target: Target, batch: Batch) -> bool:
+    """A late table is one fault. While its usual load has not come, there is none to judge."""
+    due = missed(target, batch)
+    if due is None or due.grade is Grade.EARLY_WARNING:
+        return False
+    is_missing = target.demands.learns_loads and due.grade is Grade.SURE and not due.is_stated
+    return is_missing or own.cause in NO_NEW_DATA
+
+
+def _of_loads(target: Target, learned: LearnedGrowth, batch: Batch) -> Finding:
+    silence = batch.once(silences).get(target)
+    if not (silence and silence.is_still_written):
+        return learned.finding(target)
+    observed = {"rows": learned.latest[target].rows, "growth": 0}
+    expected = {"low": 1, "high": None}
+    message = silence.in_words(target)
+    return target.finding(GROWTH, Status.FAIL, message, observed, expected, Cause.EMPTY)
 
 
 def _in_direction(own: Finding, target: Target) -> Finding:
@@ -60,45 +58,3 @@ def _in_direction(own: Finding, target: Target) -> Finding:
         return own
     message = f"{own.message}; `direction` lets {'rises' if is_rise else 'falls'} pass"
     return replace(own, status=Status.OK, message=message, cause=None)
-
-
-def _unless_late(own: Finding, target: Target, batch: Batch) -> Finding:
-    """A load with no rows is not a write, so freshness may already report the same fault."""
-    if own.cause in NO_NEW_DATA and _freshness_reports(target, batch):
-        late = batch.once(lateness).get(target)
-        is_mere_warning = late and not late.is_sure and WARN_AFTER in (late.expected or {})
-        if late and late.status is Status.FAIL and not is_mere_warning:
-            return _left_to_freshness(target)
-    return own
-
-
-def _freshness_reports(target: Target, batch: Batch) -> bool:
-    question = batch.question
-    runs = question.asks(FRESHNESS) or question.beside_freshness
-    return runs and question.is_on(FRESHNESS, target.ref, target.settings)
-
-
-def _left_to_freshness(target: Target) -> Finding:
-    message = "has no new load; freshness says whether that is late"
-    return target.finding(GROWTH, Status.SKIPPED, message, cause=Cause.STALLED)
-
-
-def _learns(settings: Settings, question: Question) -> bool:
-    return not (question.wait or settings.growth.uses_band)
-
-
-CHECK = Check(
-    GROWTH,
-    judge_growth,
-    reports_skips=True,
-    needs_history=lambda settings, question: not question.wait,
-    learns=_learns,
-    needs_slices=_learns,
-    needs_neighbours=_learns,
-    doubt=unless_confirmed(Cause.STALLED, Cause.EMPTY, Cause.SHORT, Cause.TRUNCATED),
-    reports_lateness=True,
-    can_accept=lambda finding: (
-        (finding.cause not in NO_NEW_DATA or finding.faults != ())
-        and "min_rows" not in (finding.expected or {})
-    ),
-)

@@ -10,12 +10,10 @@ import numpy as np
 
 from airflow_bqmeta.checks.growth.band import band_of, day_ends
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
-from airflow_bqmeta.checks.lateness.stalls import missed_days
 from airflow_bqmeta.checks.learning.history import LoadHistory
 from airflow_bqmeta.checks.learning.loads import Fill
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS, TODAY
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
 from airflow_bqmeta.model.wording import count
@@ -57,7 +55,7 @@ _NOTHING = GrowthDescription("unknown", "Its metadata says nothing of its rows."
 
 
 def describe_growth(
-    findings: Mapping[Target, Sequence[Finding]], question: Question, days: int
+    findings: Mapping[Target, Sequence[Finding]], days: int
 ) -> dict[Target, GrowthDescription]:
     """Ranges come from the baseline that a finding carries. A table with none has no ranges."""
     groups: dict[LearnedGrowth | None, list[Target]] = defaultdict(list)
@@ -67,10 +65,13 @@ def describe_growth(
             groups[next(carried, None)].append(target)
     described = dict.fromkeys(findings, _NOTHING)
     for baseline, targets in groups.items():
-        history = baseline.history if baseline else LoadHistory(targets, question)
+        history = baseline.history if baseline else LoadHistory(targets)
         tables = [baseline.latest[t].table if baseline else n for n, t in enumerate(targets)]
         fails_now = np.array([any(map(_is_of_latest_load, findings[t])) for t in targets])
-        daily = _daily_loads(history, baseline, np.asarray(tables), days, fails_now)
+        is_late = np.zeros(len(history.targets), bool)
+        is_late[tables] = [any(f.cause is Cause.STALLED for f in findings[t]) for t in targets]
+        missed = history.missed & ((history.days.latest > DAY_NUMBERS) | is_late) & bool(baseline)
+        daily = _daily_loads(history, baseline, np.asarray(tables), days, fails_now, missed)
         for target, table, loads in zip(targets, tables, daily, strict=True):
             kind = Fill(history.loads.kind[table])
             quantity, summary = _WORDS[kind]
@@ -82,7 +83,7 @@ def describe_growth(
             if baseline and history.loads.judged[table]:
                 summary += _spread_in_words(baseline, table)
             learned = GrowthDescription(kind.name.lower(), summary, quantity, loads)
-            described[target] = learned if baseline else _by_rule(learned, target, question, days)
+            described[target] = learned if baseline else _by_rule(learned, target, days)
     return described
 
 
@@ -99,9 +100,7 @@ def _is_of_latest_load(finding: Finding) -> bool:
     return finding.check == GROWTH and finding.status is Status.FAIL and not is_other
 
 
-def _by_rule(
-    learned: GrowthDescription, target: Target, question: Question, days: int
-) -> GrowthDescription:
+def _by_rule(learned: GrowthDescription, target: Target, days: int) -> GrowthDescription:
     rule = target.settings.growth
     if not rule.enabled:
         return learned._replace(summary="A rule turns the growth check off.")
@@ -111,7 +110,7 @@ def _by_rule(
         f"A rule holds each day's growth rate within {rule.margin * 100:g} points of those "
         f"of the {count(rule.days, 'day')} before."
     )
-    ends, loads = day_ends(target, question.calendar, days), []
+    ends, loads = day_ends(target, target.calendar, days), []
     for day in [day for day in ends if day - 1 in ends][-days:]:
         before, band = ends[day - 1].rows, band_of(target, ends, day)
         load = DailyLoad(date.fromordinal(day), ends[day].rows - before)
@@ -123,11 +122,15 @@ def _by_rule(
 
 
 def _daily_loads(
-    history: LoadHistory, learned: LearnedGrowth | None, tables: Ints, days: int, fails_now: Flags
+    history: LoadHistory,
+    learned: LearnedGrowth | None,
+    tables: Ints,
+    days: int,
+    fails_now: Flags,
+    missed: Flags,
 ) -> list[list[DailyLoad]]:
     grid, loads, first = history.days, history.loads, history.dates.first
     value = np.where(loads.judged, loads.value, np.where(grid.written, grid.rows, np.nan))
-    missed = missed_days(history) if learned else np.zeros(value.shape, bool)
     value[missed] = 0
     place, day = np.nonzero((~np.isnan(value) & (TODAY - days < DAY_NUMBERS))[:, tables].T)
     cells = day, tables[place]

@@ -101,8 +101,8 @@ def _accepted_loads(history: LoadHistory) -> Flags:
     """The loads that someone accepted as normal."""
     writes, rows = history.writes, history.days.rows
     accepted = np.zeros(rows.shape, bool)
-    for table, times in enumerate(history.accepts):
-        for time in times:
+    for table, target in enumerate(history.targets):
+        for time in target.accepted:
             first, last = writes.first[table], writes.last[table]
             state = first + np.count_nonzero(writes.modified[first : last + 1] <= time) - 1
             if state < first:

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from airflow_bqmeta.checks.growth.damage import MOST_DOUBLED, STANDS_SECONDS, TOLD_SECONDS, Damage
 from airflow_bqmeta.checks.growth.resizes import DOUBLED
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.targets import Target, last_accepted
-from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
+from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Loss, Status
 from airflow_bqmeta.model.states import SHARD
 from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, moment
@@ -16,21 +15,19 @@ MOST_NAMED = 3
 MOST_LISTED = 400
 
 
-def with_damage(
-    own: Finding, found: Sequence[Damage], target: Target, question: Question
-) -> Finding:
+def with_damage(own: Finding, found: Sequence[Damage], target: Target) -> Finding:
     """`own` is the finding on the latest load."""
-    now, accepted = to_seconds(target.now), last_accepted(target, question)
+    now, accepted = to_seconds(target.now), target.last_accepted
     found = [damage for damage in found if not _is_empty_shard(damage, target)]
     recent = [damage for damage in found if _age(damage, now) < TOLD_SECONDS]
     unaccepted = [damage for damage in recent if damage.seen > accepted and damage.at > accepted]
     standing = [damage for damage in unaccepted if _age(damage, now) < STANDS_SECONDS]
     if standing := [damage for damage in standing if _is_kept(damage, target)]:
-        return _failure(own, standing, target, question)
+        return _failure(own, standing, target)
     if not recent or own.status is Status.FAIL or own.status is Status.SKIPPED:
         return own
     if unaccepted:
-        message = f"{_all_in_words(unaccepted, target, question)}; it is too old to fail any more"
+        message = f"{_all_in_words(unaccepted, target)}; it is too old to fail any more"
         return replace(own, status=Status.OK, message=message, cause=Cause.NOT_REPAIRED)
     return replace(own, cause=Cause.NEW_LEVEL) if now - accepted < STANDS_SECONDS / 7 else own
 
@@ -58,7 +55,7 @@ def _age(damage: Damage, now: int) -> int:
     return now - (damage.seen if damage.was_there else damage.at)
 
 
-def _failure(own: Finding, standing: list[Damage], target: Target, question: Question) -> Finding:
+def _failure(own: Finding, standing: list[Damage], target: Target) -> Finding:
     worst = max(standing, key=lambda damage: (damage.was_there, damage.seen))
     cause = (
         Cause.DOUBLED
@@ -67,38 +64,43 @@ def _failure(own: Finding, standing: list[Damage], target: Target, question: Que
         if worst.was_there
         else Cause.EMPTY
     )
-    message = _all_in_words(standing, target, question)
+    message = _all_in_words(standing, target)
     observed: dict[str, object] = {"rows": worst.rows, "growth": worst.rows - worst.good}
     ids = [target.period.id(d.number) for d in standing[-MOST_LISTED:] if d.number is not None]
     if own.status is Status.FAIL:
-        newest = (own.observed or {}).get("partitions", [])
-        message += "" if newest and set(newest) <= set(ids) else f"; also, {own.message}"
-        ids = sorted({*ids, *newest})
-    if ids:
-        observed["partitions"] = ids
-    if worst.was_there and (last_good := target.snapshot_before(worst.seen)):
-        observed["last_good"] = last_good.isoformat()
-    if worst.number is not None:
-        observed["partition"] = target.period.id(worst.number)  # the one that the figures are of
-    finding = target.finding(GROWTH, Status.FAIL, message, observed, {"rows": worst.good}, cause)
-    finding.faults = tuple(ids)
-    finding.is_sure = worst.is_sure or own.is_sure_failure
-    return finding
+        message += "" if own.slices and set(own.slices) <= set(ids) else f"; also, {own.message}"
+        ids = sorted({*ids, *own.slices})
+    worst_id = None if worst.number is None else target.period.id(worst.number)
+    if worst_id:
+        observed["partition"] = worst_id  # the one that the figures are of
+    last_good = target.snapshot_before(worst.seen) if worst.was_there else None
+    return target.finding(
+        GROWTH,
+        Status.FAIL,
+        message,
+        observed,
+        {"rows": worst.good},
+        cause,
+        grade=Grade.SURE if worst.is_sure or own.is_sure_failure else Grade.UNUSUAL,
+        faults=tuple(ids),
+        slices=tuple(ids),
+        loss=last_good and Loss(last_good, worst_id),
+    )
 
 
-def _all_in_words(found: Sequence[Damage], target: Target, question: Question) -> str:
-    named = [_in_words(damage, target, question) for damage in found[-MOST_NAMED:]]
+def _all_in_words(found: Sequence[Damage], target: Target) -> str:
+    named = [_in_words(damage, target) for damage in found[-MOST_NAMED:]]
     rest = len(found) - len(named)
     return "; ".join(named) + (f"; and {rest:,} earlier too" if rest else "")
 
 
-def _in_words(damage: Damage, target: Target, question: Question) -> str:
+def _in_words(damage: Damage, target: Target) -> str:
     at = from_seconds(damage.at)
-    local, now = question.calendar.local(at), target.now
+    local, now = target.calendar.local(at), target.now
     when = (
         f"at {local:%H:%M}"
         if local.date() == now.date()
-        else f"on {moment(at, now, question.calendar)}"
+        else f"on {moment(at, now, target.calendar)}"
     )
     good, rows = damage.good, damage.rows
     if damage.number is None:

@@ -10,7 +10,7 @@ from airflow_bqmeta.checks.learning.dates import day_names
 from airflow_bqmeta.checks.learning.history import LoadHistory
 from airflow_bqmeta.checks.learning.loads import FEWEST_ROWS, Fill
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Status
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import about, count, distance
 
@@ -77,10 +77,13 @@ def of_load(history: LoadHistory, load: Load) -> Finding:
         message = f"{did}; a usual {weekday} {verb} about {about(abs(typical))}"
     if not load.is_unusual:
         return target.finding(GROWTH, Status.OK, message, observed, expected)
-    observed |= target.ids_of_days([load.day])
     cause = Cause.EMPTY if value == 0 else Cause.SHORT if value < typical else Cause.EXCESS
     finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause)
-    return replace(finding, is_sure=load.is_wrong)
+    return replace(finding, grade=_grade(load.is_wrong), slices=target.ids_of_days([load.day]))
+
+
+def _grade(is_sure: bool) -> Grade:
+    return Grade.SURE if is_sure else Grade.UNUSUAL
 
 
 def _hours(history: LoadHistory, load: Load) -> str:
@@ -101,7 +104,7 @@ def of_drift(target: Target, load: Load, now: int, before: float, held_on: int) 
     observed, expected = {"rows": load.rows, "level": now}, {"typical": round(before)}
     cause = Cause.SHORT if load.drift < 0 else Cause.EXCESS
     finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause)
-    return replace(finding, is_sure=not before / 10 < now < 10 * before)
+    return replace(finding, grade=_grade(not before / 10 < now < 10 * before))
 
 
 def as_new_level(finding: Finding) -> Finding:
@@ -120,7 +123,7 @@ def of_width(target: Target, load: Load, odd: OddWidth) -> Finding:
     if cause is Cause.SHORT and not odd.is_settled:
         message += "; a column may have turned NULL"
     finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause)
-    return as_new_level(finding) if odd.is_settled else replace(finding, is_sure=bool(odd.is_wrong))
+    return as_new_level(finding) if odd.is_settled else replace(finding, grade=_grade(odd.is_wrong))
 
 
 def without_loads(history: LoadHistory, load: Load) -> Finding:
@@ -133,12 +136,12 @@ def without_loads(history: LoadHistory, load: Load) -> Finding:
     if load.kind == Fill.UNKNOWN:
         left = int(history.loads.days_left[table])
         message = f"{has}; it needs {count(left, 'more day')} of snapshots to judge its loads"
-        return target.finding(GROWTH, Status.LEARNING, message, observed, {"days_left": left})
+        return target.learning(GROWTH, message, left, observed)
     if load.kind == Fill.STEADY:
         message = f"{has}; it has no regular loads, so only its size is watched"
         return target.finding(GROWTH, Status.OK, message, observed)
     message = f"{has}; no snapshot shows the same hours of an earlier day yet"
-    return target.finding(GROWTH, Status.LEARNING, message, observed, {"days_left": 1})
+    return target.learning(GROWTH, message, 1, observed)
 
 
 def _is_first_empty_shard(history: LoadHistory, load: Load) -> bool:

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from airflow_bqmeta.checks.check import Batch
 from airflow_bqmeta.checks.learning.day_kinds import day_of
 from airflow_bqmeta.checks.learning.history import LoadHistory, load_history
 from airflow_bqmeta.checks.learning.stats import Ints
-from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.checks.targets import Batch, Target
 from airflow_bqmeta.model.time import DAY, HOUR, WEEK
 
 TOGETHER = HOUR // 4

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 
+from airflow_bqmeta.checks.lateness.due import days_left, how_often
 from airflow_bqmeta.checks.lateness.learn import ALL_DAY, Schedule, ScheduleKind, learn
-from airflow_bqmeta.checks.lateness.schedule import days_left, how_often
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.time import DAY, to_seconds
@@ -27,16 +26,15 @@ _NOTHING = ScheduleDescription("none", "No write to it can be seen.")
 
 
 def describe_schedules(
-    findings: Mapping[Target, Sequence[Finding]], question: Question
+    findings: Mapping[Target, Sequence[Finding]],
 ) -> dict[Target, ScheduleDescription]:
     """The schedule that a finding carries. For a table with none, it is learned here."""
     carried = ((t, f.baseline) for t, own in findings.items() for f in own)
     schedules = {target: found for target, found in carried if isinstance(found, Schedule)}
     others = [t for t in findings if t not in schedules and len(t.states) and not t.skip_reason]
-    schedules.update(zip(others, learn(others, question), strict=True))
+    schedules.update(zip(others, learn(others), strict=True))
     return {
-        t: _by_rule(_describe(t, schedules[t], question) if t in schedules else _NOTHING, t)
-        for t in findings
+        t: _by_rule(_describe(t, schedules[t]) if t in schedules else _NOTHING, t) for t in findings
     }
 
 
@@ -52,8 +50,8 @@ def _by_rule(learned: ScheduleDescription, target: Target) -> ScheduleDescriptio
     return learned
 
 
-def _describe(target: Target, found: Schedule, question: Question) -> ScheduleDescription:
-    now, zone = to_seconds(target.now), question.calendar.zone
+def _describe(target: Target, found: Schedule) -> ScheduleDescription:
+    now, zone = to_seconds(target.now), target.calendar.zone
     if found.kind is ScheduleKind.NONE:
         if left := days_left(found, now):
             summary = f"Learning its schedule takes about {count(left, 'more day')}."
@@ -61,6 +59,7 @@ def _describe(target: Target, found: Schedule, question: Question) -> ScheduleDe
         summary = "It keeps no schedule. Only a silence that is too long to be chance fails."
         return ScheduleDescription(ScheduleKind.NONE.value, summary)
 
+    found = found.put_off(None)
     expected, due = (
         datetime.fromtimestamp(at // 60 * 60, zone) for at in (found.expected, found.due)
     )
@@ -69,7 +68,7 @@ def _describe(target: Target, found: Schedule, question: Question) -> ScheduleDe
     summary = (
         f"Written {how_often(found)}{f', around {expected:%H:%M}' if has_hour else ''}. "
         f"The next write {'is' if due > target.now else 'was'} due by "
-        f"{moment(due, target.now, question.calendar)}."
+        f"{moment(due, target.now, target.calendar)}."
     )
     deadline = due.time() if has_hour else None
     return ScheduleDescription(found.kind.value, summary, due, deadline)

@@ -9,15 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.lateness.days_off import onto_rule_days, postpone, rests, skips_idle_days
+from airflow_bqmeta.checks.lateness.days_off import (
+    onto_rule_days,
+    postpone,
+    rests,
+    skips_idle_days,
+)
 from airflow_bqmeta.checks.lateness.intervals import by_interval, by_month, cycle_of, recent_gaps
 from airflow_bqmeta.checks.lateness.last_write import edits
 from airflow_bqmeta.checks.lateness.weekly import by_earlier_days
 from airflow_bqmeta.checks.learning.day_kinds import DayKinds, day_of
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
 from airflow_bqmeta.checks.learning.writes import Timeline, Writes
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.targets import Target, accept_times
+from airflow_bqmeta.checks.targets import Batch, Target
 from airflow_bqmeta.model.calendar import Calendar, Days
 from airflow_bqmeta.model.states import MODIFIED
 from airflow_bqmeta.model.time import DAY, HOUR, WEEK
@@ -25,8 +29,8 @@ from airflow_bqmeta.model.time import DAY, HOUR, WEEK
 # By sensitivity: the least grace, and how many times its usual lateness a table gets on top.
 GRACE = {"high": (1 * HOUR, 1.0), "normal": (2 * HOUR, 1.5), "low": (4 * HOUR, 3.0)}
 CYCLE_GRACE = 0.02  # of the cycle, where that is more than the least grace
-OLDEST = 366 * DAY  # before its first snapshot; a schedule takes an older write to be this old
 IDLE_GRACE = 4 * WEEK  # for a table that is written only when there are rows
+OLDEST = 366 * DAY  # before its first snapshot; a schedule takes an older write to be this old
 
 
 class ScheduleKind(StrEnum):
@@ -54,23 +58,44 @@ class Schedule(NamedTuple):
     cycle: int
     watched_since: int
     accepted: int  # 0 if never
+    may_idle: bool  # it is written only when there are rows, so it may well miss `due`
+
+    def put_off(self, days: int | None) -> "Schedule":
+        """To the day on which a load was sure. With None, for as long as it may wait for rows."""
+        if days is None:
+            return self._replace(due=self.due + IDLE_GRACE) if self.may_idle else self
+        return self._replace(expected=self.expected + days * DAY, due=self.due + days * DAY)
+
+    @property
+    def is_punctual(self) -> bool:
+        """It has one load a day or fewer, at about one time of day."""
+        return self.kind not in (*ALL_DAY, ScheduleKind.NONE) and self.due - self.expected < DAY
 
 
-def learn(targets: Sequence[Target], question: Question) -> list[Schedule]:
+def schedules(batch: Batch) -> dict[Target, Schedule]:
+    """Of the tables whose lateness is judged by their past."""
+    judged = (t for t in batch.targets if t.is_asked and t.shows_data and t.demands.late_check)
+    targets = [
+        t for t in judged if t.has_history and (t.demands.learns_schedule or t.demands.learns_loads)
+    ]
+    return dict(zip(targets, learn(targets), strict=True))
+
+
+def learn(targets: Sequence[Target]) -> list[Schedule]:
     """A backtest asks about one state at many moments; it is worked out once."""
-    keys = [(id(t.loads), t.ref, _accepted_while_late(t, question)) for t in targets]
+    keys = [(id(t.loads), t.ref, _accepted_while_late(t)) for t in targets]
     distinct = dict(zip(keys, targets, strict=True))
     if not distinct:
         return []
     accepted = np.array([key[2] for key in distinct])
-    schedules = _learn(list(distinct.values()), accepted, question.calendar)
+    schedules = _learn(list(distinct.values()), accepted, targets[0].calendar)
     by_key = dict(zip(distinct, schedules, strict=True))
     return [by_key[key] for key in keys]
 
 
-def _accepted_while_late(target: Target, question: Question) -> int:
+def _accepted_while_late(target: Target) -> int:
     """When it was last accepted while late, or 0. Accepting a punctual load keeps the schedule."""
-    for time in sorted(accept_times(target, question), reverse=True):
+    for time in sorted(target.accepted, reverse=True):
         written = np.unique(target.loads[target.loads[:, MODIFIED] <= time, MODIFIED])
         if len(written) < 2 or time - written[-1] > np.median(np.diff(written)):
             return time
@@ -102,7 +127,6 @@ def _learn(targets: list[Target], accepted: Ints, calendar: Calendar) -> list[Sc
     least, multiple = np.array([GRACE[target.settings.sensitivity] for target in targets]).T
     grace = np.maximum(least, CYCLE_GRACE * cycle) + np.where(monthly.found, late, multiple * late)
     may_idle = skips_idle_days(writes, gaps, cycle, misses) & (cycle < 0.75 * WEEK) & ~steady.found
-    grace[may_idle] += IDLE_GRACE
     due = onto_rule_days(expected + grace.astype(np.int64), rule_days, kinds)
 
     columns = (
@@ -112,6 +136,7 @@ def _learn(targets: list[Target], accepted: Ints, calendar: Calendar) -> list[Sc
         np.where(steady.found, steady.wait, cycle).astype(np.int64),
         np.maximum(every.seen[every.first], accepted),
         accepted,
+        may_idle,
     )
     return list(map(Schedule, _kinds(found, cycle, resting), *(c.tolist() for c in columns)))
 

@@ -8,28 +8,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.lateness.connectors import Connectors
-from airflow_bqmeta.checks.lateness.stalls import load_hours, patience_of
+from airflow_bqmeta.checks.lateness.connectors import connectors as connectors_of
+from airflow_bqmeta.checks.lateness.learn import schedules
 from airflow_bqmeta.checks.learning.day_kinds import day_of
-from airflow_bqmeta.checks.learning.history import LoadHistory
+from airflow_bqmeta.checks.learning.history import LoadHistory, load_history
 from airflow_bqmeta.checks.learning.loads import Fill
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, count_true
-from airflow_bqmeta.model.time import DAY, HOUR, WEEK
+from airflow_bqmeta.checks.targets import Batch, Target
+from airflow_bqmeta.model.time import DAY, HOUR, WEEK, from_seconds
+from airflow_bqmeta.model.wording import count, duration
 
 SHORTEST = 5 * HOUR
 LEAST_GAPS = 12
 SPREADS = 4.5  # of the gaps' cube roots, which are near normally distributed in any table
+PATIENCE = {"low": 2.0, "normal": 1.0, "high": 0.6}  # by sensitivity: multiplies each wait
 IDLE_PACE = 0.03  # how fast time counts in an hour that has never had a write
 
 
 class Silence(NamedTuple):
     since: int  # epoch seconds
+    is_still_written: bool  # but with no new rows
     others: int = 0  # the tables that are written with it, and are silent too
 
+    def in_words(self, target: Target) -> str:
+        said = f"has had no new rows for {duration(target.now - from_seconds(self.since))}"
+        if self.others:
+            others = count(self.others, "other table")
+            return f"{said}; the loader that writes it and {others} seems to have stopped"
+        said += ", though it is still written" if self.is_still_written else ""
+        return f"{said}; by its past gaps, that is too long to be chance"
 
-def silences(history: LoadHistory, connectors: Connectors) -> dict[int, Silence]:
-    """By table."""
-    w, patience = history.writes, patience_of(history)
+
+def silences(batch: Batch) -> dict[Target, Silence]:
+    history, connectors = batch.once(load_history), batch.once(connectors_of)
+    if history is None or connectors is None:
+        return {}
+    w, targets = history.writes, history.targets
+    patience = np.array([PATIENCE[target.settings.sensitivity] for target in targets])
     since = w.modified[w.last_change]
     is_quiet = w.now - since >= SHORTEST * patience
     too_long_at = history.timing.at[w.last_change] + SHORTEST * patience
@@ -37,12 +52,12 @@ def silences(history: LoadHistory, connectors: Connectors) -> dict[int, Silence]
     writes, watched = w.count(w.changed), since - np.maximum(w.modified, w.seen)[w.first]
     is_long = (w.now - since) * writes > 1.5 * watched  # longer than its mean gap, by a half
     is_long &= history.loads.kind != Fill.REPLACED  # it may have equal rows by chance
-    # A punctual table is judged by its missed loads instead, unless a connector may leave it out.
-    keeps_time = load_hours(history)[2]
-    found = {
-        table: Silence(int(since[table]))
+    # A punctual table is judged by its schedule instead, unless a connector may leave it out.
+    punctual = {t for t, own in batch.once(schedules).items() if own.is_punctual}
+    others = {
+        table: 0
         for table in np.flatnonzero(is_quiet & is_long & (writes > LEAST_GAPS)).tolist()
-        if (not keeps_time[table] or connectors.of(table))
+        if (targets[table] not in punctual or connectors.of(table))
         and _is_unlikely(history, table, w.change_times(table), patience[table])
     }
     is_irregular = history.timing.frequent | ~(history.loads.judged & history.weekdays.flawless)
@@ -51,10 +66,12 @@ def silences(history: LoadHistory, connectors: Connectors) -> dict[int, Silence]
         if is_quiet[tables].all() and _is_unlikely(
             history, tables[0], runs, patience[tables].max()
         ):
-            found |= {table: Silence(int(since[table]), len(tables) - 1) for table in tables}
+            others |= dict.fromkeys(tables, len(tables) - 1)
     streams = np.flatnonzero(is_quiet & history.timing.continuous & ~history.timing.frequent)
     stopped = streams[_usually_fresh_by_now(history, streams, patience[streams])]
-    return found | {table: Silence(int(since[table])) for table in stopped.tolist()}
+    others |= dict.fromkeys(stopped.tolist(), 0)
+    is_written = 2 * (w.modified[w.last] - since) > w.now - since
+    return {targets[t]: Silence(int(since[t]), bool(is_written[t]), n) for t, n in others.items()}
 
 
 def _is_unlikely(history: LoadHistory, table: int, times: Ints, patience: float) -> bool:

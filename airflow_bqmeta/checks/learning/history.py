@@ -1,20 +1,18 @@
 """The history of a batch of tables, as one load per table and day."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from airflow_bqmeta.checks.check import Batch
 from airflow_bqmeta.checks.learning.dates import Dates
-from airflow_bqmeta.checks.learning.grid import DayGrid, count_by_weekday
-from airflow_bqmeta.checks.learning.loads import Loads
-from airflow_bqmeta.checks.learning.stats import Flags, Ints
-from airflow_bqmeta.checks.learning.timing import Timing
+from airflow_bqmeta.checks.learning.grid import DayGrid, count_by_weekday, every_week
+from airflow_bqmeta.checks.learning.loads import FEWEST_ROWS, Loads
+from airflow_bqmeta.checks.learning.stats import Flags, Ints, quantile
+from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS, DAYS, Timing
 from airflow_bqmeta.checks.learning.weekdays import learn_weekdays
 from airflow_bqmeta.checks.learning.writes import Writes
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.targets import Target, accept_times
-from airflow_bqmeta.model.findings import GROWTH
+from airflow_bqmeta.checks.targets import Batch, Target
 from airflow_bqmeta.model.states import ROWS
 from airflow_bqmeta.model.time import HOUR
 
@@ -25,8 +23,8 @@ LONGEST_DIP = 12 * HOUR
 class LoadHistory:
     """What is known of a table here does not depend on the other tables of the batch."""
 
-    def __init__(self, targets: Sequence[Target], question: Question) -> None:
-        self.targets, self.calendar = targets, question.calendar
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self.targets, self.calendar = targets, targets[0].calendar
         self.places = {target: table for table, target in enumerate(targets)}
         every = Writes.of(targets)
         self.writes = writes = every.only(~_half_writes(every))
@@ -38,9 +36,18 @@ class LoadHistory:
         # A table that has days off may also take those around a holiday.
         has_days_off = (count_by_weekday(self.loads.value > 0) == 0).any(axis=0)
         self.may_rest = (self.dates.holiday_weight > 0) & has_days_off
-        self.accepts = [accept_times(target, question) for target in targets]
-        latest = np.array([max(times, default=0) for times in self.accepts])
+        latest = np.array([target.last_accepted for target in targets])
         self.accepted_at: Ints = np.maximum(latest - writes.now + timing.now_at, -1)  # -1: never
+
+    @cached_property
+    def missed(self) -> Flags:
+        """A grid: the days with no load, on a weekday that reliably has one."""
+        days, loads, weekdays = self.days, self.loads, self.weekdays
+        weeks = np.where(loads.value > 0, loads.value, np.nan).reshape(DAYS // 7, 7, -1)
+        has_rows = every_week(quantile(weeks, 0.1) >= FEWEST_ROWS)  # too many to be none by chance
+        is_due = weekdays.due & (has_rows | loads.rolling | weekdays.flawless)
+        is_daily = loads.judged & ~self.timing.frequent
+        return is_due & is_daily & days.watched & ~days.written & (loads.first < DAY_NUMBERS)
 
     def rows_of(self, table: int) -> int:
         """What the table holds, or its newest daily slice."""
@@ -52,17 +59,12 @@ class LoadHistory:
         return "shard" if self.targets[table].family else "partition"
 
 
-def learns_loads(target: Target, question: Question) -> bool:
-    is_on = question.is_on(GROWTH, target.ref, target.settings)
-    return (
-        is_on and target.shows_data and target.has_history and not target.settings.growth.uses_band
-    )
-
-
 def load_history(batch: Batch) -> LoadHistory | None:
     """Of the batch's tables whose loads are learned, neighbours included."""
-    targets = [target for target in batch.targets if learns_loads(target, batch.question)]
-    return LoadHistory(targets, batch.question) if targets else None
+    targets = [
+        t for t in batch.targets if t.demands.learns_loads and t.shows_data and t.has_history
+    ]
+    return LoadHistory(targets) if targets else None
 
 
 def _half_writes(writes: Writes) -> Flags:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation
-from airflow_bqmeta.checks.growth.least_rows import is_often_empty, too_few_rows
 from airflow_bqmeta.checks.lateness.last_write import LastWrite, last_write
-from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.rows import full_state, is_often_empty
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Finding
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import family_name, is_family, stored_name
 from airflow_bqmeta.model.snapshots import TABLE, TableState
 from airflow_bqmeta.model.views import ViewRecord
+from airflow_bqmeta.policy.plan import Plan
 
 
 class KnownTable(NamedTuple):
@@ -38,10 +38,10 @@ class Gap(Enum):
 
 
 class KnownTables:
-    def __init__(self, question: Question) -> None:
-        self._question, policy = question, question.policy
+    def __init__(self, plan: Plan) -> None:
+        self._policy = policy = plan.policy
         rules = (*policy.rules, *policy.dbt_rules)
-        self._has_limits = question.is_gate or any(rule.freshness.has_limit for rule in rules)
+        self._has_limits = bool(plan.gate) or any(rule.freshness.has_limit for rule in rules)
         self.tables: dict[TableRef, KnownTable] = {}
         self._errors: dict[TableRef, str] = {}  # by dataset
         self._denied: dict[TableRef, dict[str, str]] = defaultdict(dict)  # and then by table
@@ -66,13 +66,14 @@ class KnownTables:
     def _judged(self, known: KnownTable, target: Target, findings: list[Finding]) -> KnownTable:
         if not self._has_limits or known.live.type != TABLE:
             return known
-        question = self._question
-        is_empty = question.is_gate and target.shows_data and too_few_rows(target, question, "", 1)
+        state = full_state(target) if target.shows_data and target.has_history else None
         return known._replace(
             written=last_write(target),
             findings=[f for f in findings if f.check in (FRESHNESS, GROWTH) and target.is_watched],
             is_recorded=target.is_recorded,
-            was_emptied=bool(is_empty) and not is_often_empty(target, named=False),
+            was_emptied=bool(
+                state and not state.total_rows and not is_often_empty(target, named=False)
+            ),
         )
 
     def find(self, ref: TableRef) -> list[TableRef] | Gap:
@@ -84,14 +85,14 @@ class KnownTables:
         if self.error_of(ref):
             return Gap.UNREADABLE
         # A run need not read what the policy excludes.
-        is_whole = dataset in self._whole and not self._question.policy.excludes(ref)
+        is_whole = dataset in self._whole and not self._policy.excludes(ref)
         names = self.names_for(ref)
         known = [own for own in names if own in self.tables]
         if is_wildcard and known and (is_asked or (is_whole and known == names)):
             return known
         # That its family is there does not show that a shard is.
         is_there = names and (is_wildcard or not (is_asked and is_family(names[0].table)))
-        if is_there or self._question.policy.is_own(ref):
+        if is_there or self._policy.is_own(ref):
             return Gap.UNJUDGED
         return Gap.GONE if is_whole or is_asked else Gap.UNSEEN
 

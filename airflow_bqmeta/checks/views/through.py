@@ -2,35 +2,35 @@
 
 from dataclasses import replace
 
-from airflow_bqmeta.checks.lateness.deadlines import demand_on, hold_to
-from airflow_bqmeta.checks.naming import may_name, name_from, without_excluded
-from airflow_bqmeta.checks.question import Question
+from airflow_bqmeta.checks.lateness.due import as_finding
+from airflow_bqmeta.checks.lateness.limits import held_to
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.checks.view_limits import counts_rows
 from airflow_bqmeta.checks.views.behind import Behind
 from airflow_bqmeta.checks.views.check import broken
 from airflow_bqmeta.checks.views.known import Gap, KnownTables
-from airflow_bqmeta.model.findings import Cause, Finding, Status
+from airflow_bqmeta.model.findings import Cause, Finding, Status, gravest
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.policy.demands import Limits
+from airflow_bqmeta.policy.scope import Scope
 
 
 class Through:
     """One check on one view."""
 
     def __init__(
-        self, view: Target, behind: Behind, check: str, known: KnownTables, question: Question
+        self, view: Target, behind: Behind, check: str, known: KnownTables, scope: Scope
     ) -> None:
         self._view, self._behind, self._check = view, behind, check
-        self._known, self._question = known, question
+        self._known, self._scope = known, scope
 
     def finding(self, *, with_limits: bool) -> Finding:
         """What is surely wrong comes first, then what could not be seen."""
-        view, behind, question = self._view, self._behind, self._question
+        view, behind = self._view, self._behind
         if gone := behind.with_gap(Gap.GONE):
-            return broken(view, gone, self._check, question)
-        if counts_rows(question):
-            status = Status.UNKNOWN if view.named else Status.SKIPPED
+            return broken(view, gone, self._check, self._scope)
+        if view.demands.counts_rows:
+            status = Status.UNKNOWN if view.demands.is_named else Status.SKIPPED
             return self._said(status, "is a view, so no metadata counts its rows or periods")
         failure = self._of_tables(Status.FAIL) or self._of_emptied()
         by_age = self.by_age() if with_limits else None
@@ -38,39 +38,34 @@ class Through:
         if gap and not (failure and failure.is_sure):  # what was not seen may be the newest
             return gap
         found = (failure, self._of_tables(Status.UNKNOWN), by_age)
-        worst = min(filter(None, found), key=_worst_first, default=None)
+        worst = gravest(filter(None, found)) if any(found) else None
         return worst or self._of_tables(Status.LEARNING) or self._of_sound_tables()
 
     def by_age(self) -> Finding | None:
         """None where nothing says how new it must be."""
-        view, behind, question = self._view, self._behind, self._question
-        demand = demand_on(view, question)
-        if question.since:
-            demand = demand._replace(since=max(question.since, demand.since or question.since))
-        has_limit = view.settings.freshness.has_limit or demand.since or demand.max_age
-        if not (has_limit and view.live and (newest := behind.newest)):
+        view, behind, limits = self._view, self._behind, self._view.demands.limits
+        if not ((limits or view.demands.since) and view.live and (newest := behind.newest)):
             return None
         state = view.live._replace(modified=newest.at)
         verb = "refreshed" if newest.is_refresh else "written"
-        finding = hold_to(demand, replace(view, family=None), question, state, newest.at, verb)
-        finding.check = self._check
+        due = held_to(limits or Limits(), view, state, newest.at, verb)
+        finding = as_finding(due, view, self._check)
         if newest.ref != view.ref:
             which = "the newest table behind it is" if len(behind.tables) > 1 else "reads"
             finding.message = f"{which} {self._name(newest.ref)}, {finding.message}"
         unread = [ref for ref, table in behind.tables.items() if table.live.error]
         if finding.status is Status.FAIL and (others := sorted({*behind.timeless, *unread})):
             finding.message += f"; but nothing tells whether {self._name(others[0])} is newer"
-            return replace(finding, status=Status.UNKNOWN, cause=None)
+            severity = view.demands.severity(self._check, Status.UNKNOWN)
+            return replace(finding, status=Status.UNKNOWN, severity=severity, cause=None)
         return finding
 
     def _of_tables(self, status: Status) -> Finding | None:
-        """A sensor does not wait for what is only unusual."""
         found = [
             finding
             for table in self._behind.tables.values()
             for finding in table.findings
             if (finding.check, finding.status) == (self._check, status)
-            and (finding.is_sure or not self._question.wait)
         ]
         if not found:
             return None
@@ -78,24 +73,25 @@ class Through:
         verdict = {Status.FAIL: "fails its own check", Status.UNKNOWN: "could not be checked"}
         message = f"reads {self._name(worst.ref)}, which {verdict.get(status, 'is still learning')}"
         finding = self._said(status, f"{message}: {worst.message}")
-        if status is Status.LEARNING:
-            finding.expected = worst.expected
-        if status is Status.FAIL:
-            finding.cause = worst.cause if worst.cause is Cause.STALLED else None
-            finding.is_sure, finding.expected = worst.is_sure, worst.expected
-            figures = (worst.observed or {}).items()  # but nothing that a recovery would act on
-            finding.observed = {k: v for k, v in figures if k not in ("last_good", "partitions")}
-            is_named = may_name(worst.ref, self._question)
-            finding.context = {"upstream": worst.table} if is_named else None
-        return finding
+        if status is not Status.FAIL:
+            return replace(finding, days_left=worst.days_left)
+        return replace(
+            finding,
+            observed=worst.observed,
+            expected=worst.expected,
+            cause=worst.cause if worst.cause is Cause.STALLED else None,
+            context={"upstream": worst.table} if self._scope.may_name(worst.ref) else None,
+            grade=worst.grade,
+            progress=worst.progress,
+        )
 
     def _of_emptied(self) -> Finding | None:
-        tables, question = self._behind.tables, self._question
-        if not question.is_gate or question.min_rows == 0 or question.is_first_glance:
+        tables, demands = self._behind.tables, self._view.demands
+        if all(floor.is_stated for floor in demands.floors) or not self._view.has_history:
             return None
         empty = [ref for ref, table in tables.items() if table.was_emptied]
         has_rows = self._behind.timeless or any(t.live.total_rows for t in tables.values())
-        if not empty and question.names(self._view.ref) and not (has_rows or self._of_gaps()):
+        if not empty and demands.is_named and not (has_rows or self._of_gaps()):
             empty = list(tables)
         if not empty:
             return None
@@ -105,12 +101,12 @@ class Through:
         return replace(self._said(Status.FAIL, message), cause=Cause.EMPTY)
 
     def _of_gaps(self) -> Finding | None:
-        behind, question = self._behind, self._question
+        behind, scope = self._behind, self._scope
         for ref, problem in behind.problems.items():
             own = "" if ref == self._view.ref else f"reads {self._name(ref)}, which "
-            return self._said(Status.UNKNOWN, own + without_excluded(problem, question))
+            return self._said(Status.UNKNOWN, own + scope.without_excluded(problem))
         for ref in behind.with_gap(Gap.UNREADABLE):
-            error = without_excluded(self._known.error_of(ref) or "", question)
+            error = scope.without_excluded(self._known.error_of(ref) or "")
             return self._said(Status.UNKNOWN, f"reads {self._name(ref)}, which {error}")
         for ref in behind.with_gap(Gap.UNSEEN, Gap.UNJUDGED):
             # A live run has asked for each. A backtest or a page has only the history.
@@ -121,7 +117,9 @@ class Through:
                 ", ".join(map(self._name, sorted(behind.timeless)[:3]))
                 or "no table that can be seen"
             )
-            status = Status.UNKNOWN if self._view.named or behind.timeless else Status.SKIPPED
+            status = (
+                Status.UNKNOWN if self._view.demands.is_named or behind.timeless else Status.SKIPPED
+            )
             return self._said(status, f"reads {what}, so no metadata tells how new its data is")
         return None
 
@@ -139,9 +137,4 @@ class Through:
         return self._view.finding(self._check, status, message)
 
     def _name(self, ref: TableRef) -> str:
-        return name_from(self._view.ref, ref, self._question)
-
-
-def _worst_first(finding: Finding) -> tuple[bool, bool, bool]:
-    is_unknown = finding.status is Status.UNKNOWN
-    return not finding.is_sure_failure, not is_unknown, finding.status is not Status.FAIL
+        return self._scope.name_from(self._view.ref, ref)

@@ -1,15 +1,10 @@
 """Gathers a run's views as its batches pass, and judges them at its end."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
-from airflow_bqmeta.checks.evaluate import Evaluation
-from airflow_bqmeta.checks.gates import judge_without_history, severity_of
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import traits_of
+from airflow_bqmeta.checks.evaluate import Evaluation, add, lack_of_evidence
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.checks.view_limits import checks_through, counts_rows
 from airflow_bqmeta.checks.views.behind import Behind, Follower
 from airflow_bqmeta.checks.views.check import judge_view
 from airflow_bqmeta.checks.views.known import Gap, KnownTables
@@ -18,28 +13,27 @@ from airflow_bqmeta.model.findings import VIEW_CHECK, Finding
 from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.states import NO_STATES
+from airflow_bqmeta.policy.plan import Plan
 
 
 class Views:
-    def __init__(self, question: Question) -> None:
-        self._question, self.known = question, KnownTables(question)
-        # Each with its list in its batch's evaluation, and without the states that fill memory.
-        self._views: list[tuple[Target, list[Finding]]] = []
+    def __init__(self, plan: Plan) -> None:
+        self._scope, self.known = plan.scope, KnownTables(plan)
+        self._views: list[tuple[Target, list[Finding]]] = []  # each with its batch's list for it
 
     def add(self, dataset: DatasetTargets, evaluation: Evaluation) -> None:
-        self.known.add(dataset, evaluation, is_whole=not self._question.scope)
+        self.known.add(dataset, evaluation, is_whole=not self._scope.patterns)
         for view in dataset.targets:
             if view.is_asked and view.is_view and view.history and view.history.view:
-                history = TableHistory(NO_STATES, view=view.history.view)
-                slim = replace(view, states=NO_STATES, history=history, shard_loads=None)
+                slim = view.without_history(TableHistory(NO_STATES, view=view.history.view))
                 self._views.append((slim, evaluation.findings[view]))
 
     def doubts(self) -> set[TableRef]:
         """The tables to read by name before `findings`. Reading them may add more doubts."""
-        question, follower, wanted = self._question, Follower(self.known), set[TableRef]()
+        follower, wanted = Follower(self.known), set[TableRef]()
         for view, _ in self._views:
-            checks = [] if counts_rows(question) else checks_through(view, question)
-            if checks or (question.scope and self._has_own_check(view)):
+            checks = () if view.demands.counts_rows else view.demands.through
+            if checks or (self._scope.patterns and VIEW_CHECK in view.demands.checks):
                 behind = follower.behind(view.ref)
                 wanted.update(behind.with_gap(Gap.UNSEEN, Gap.UNJUDGED))
                 wanted.update(self._in_doubt(view, behind, checks[0]) if checks else ())
@@ -47,29 +41,26 @@ class Views:
 
     def _in_doubt(self, view: Target, behind: Behind, check: str) -> list[TableRef]:
         """A streaming buffer may hold newer rows, and a new modified time may be only an edit."""
-        question = self._question
-        by_age = Through(view, behind, check, self.known, question).by_age()
+        by_age = Through(view, behind, check, self.known, self._scope).by_age()
         if by_age and by_age.is_problem:
             return [ref for ref, table in behind.tables.items() if not table.live.confirmed]
-        if by_age and question.is_gate and not question.is_first_glance:
+        if by_age and view.demands.needs_evidence and view.has_history:
             return [r for r, t in behind.tables.items() if t.written and not t.written.is_sure]
         return []
 
     def findings(self) -> Iterator[Finding]:
-        question, follower = self._question, Follower(self.known)
+        scope, follower = self._scope, Follower(self.known)
         for view, listed in self._views:
-            behind, checks = follower.behind(view.ref), checks_through(view, question)
+            behind = follower.behind(view.ref)
             found = [
-                Through(view, behind, check, self.known, question).finding(with_limits=not place)
-                for place, check in enumerate(checks)
+                Through(view, behind, check, self.known, scope).finding(with_limits=not place)
+                for place, check in enumerate(view.demands.through)
             ]
-            if self._has_own_check(view) and (own := judge_view(view, behind, question)):
+            if VIEW_CHECK in view.demands.checks and (own := judge_view(view, behind, scope)):
                 found.append(own)
-            for finding in found:
-                finding.severity = severity_of(finding, traits_of(finding.check), view, question)
-            is_recorded = all(table.is_recorded for table in behind.tables.values())
-            if question.is_gate and not (is_recorded or question.is_first_glance):
-                judge_without_history(view, found, question)
+            view.is_recorded = all(table.is_recorded for table in behind.tables.values())
+            for finding in list(lack_of_evidence(view, found)):
+                add(found, finding)
             listed += found
             yield from found
 
@@ -80,7 +71,3 @@ class Views:
             ref: [own for name in record.reads for own in self.known.names_for(name) or [name]]
             for ref, record in records
         }
-
-    def _has_own_check(self, view: Target) -> bool:
-        question = self._question
-        return question.asks(VIEW_CHECK) and question.is_on(VIEW_CHECK, view.ref, view.settings)

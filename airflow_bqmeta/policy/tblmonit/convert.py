@@ -13,7 +13,7 @@ from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.policy import Listing, Policy
 from airflow_bqmeta.policy.tblmonit.differences import differences
 from airflow_bqmeta.policy.tblmonit.expand import go_duration
-from airflow_bqmeta.policy.tblmonit.model import SHARDS, Dataset, Limits, TableList
+from airflow_bqmeta.policy.tblmonit.model import SHARDS, Dataset, TableList, Thresholds
 from airflow_bqmeta.policy.tblmonit.regexes import pattern_for_name, pattern_for_regex
 
 _Keys = dict[str, str | None]
@@ -54,7 +54,7 @@ def _wide(tables: TableList) -> Iterator[tuple[str, _Keys]]:
         for regex, limits in dataset.patterns:
             if limits.date_for_shards and limits.by is None:
                 # Its shards are due from midnight on, but its plain tables have no deadline.
-                yield pattern_for_regex(dataset, regex.text), _keys(Limits("", *limits[1:]))
+                yield pattern_for_regex(dataset, regex.text), _keys(Thresholds("", *limits[1:]))
                 yield pattern_for_regex(dataset, regex.text, only_families=True), _keys(limits)
             else:
                 yield pattern_for_regex(dataset, regex.text), _keys(limits)
@@ -66,7 +66,7 @@ def _wide(tables: TableList) -> Iterator[tuple[str, _Keys]]:
 def _named(tables: TableList) -> list[tuple[str, _Keys]]:
     """Each table that is named in full, held to the strictest of all that is said of it."""
     flexible = [dataset for dataset in tables.datasets if dataset.regex]
-    said: dict[tuple[Dataset, str, bool], list[Limits]] = defaultdict(list)
+    said: dict[tuple[Dataset, str, bool], list[Thresholds]] = defaultdict(list)
     prefixes: dict[Dataset, set[str]] = defaultdict(set)
     for dataset in (dataset for dataset in tables.datasets if not dataset.regex):
         place = Dataset(dataset.project, dataset.id, ())
@@ -88,20 +88,20 @@ def _named(tables: TableList) -> list[tuple[str, _Keys]]:
     return named
 
 
-def _limits_on(table: str, datasets: list[Dataset]) -> Iterator[Limits]:
+def _limits_on(table: str, datasets: list[Dataset]) -> Iterator[Thresholds]:
     for dataset in datasets:
         yield from (p.limits for p in dataset.patterns if p.regex.matches(table, whole=False))
         yield from (it for name, it in dataset.tables if name == table and not it.date_for_shards)
 
 
-def _strictest(said: list[Limits]) -> Limits:
+def _strictest(said: list[Thresholds]) -> Thresholds:
     shard = said[0].date_for_shards
     clocks = [limits.by or time() for limits in said if shard or limits.by is not None]
     ages = [limits.max_age for limits in said if limits.max_age]
-    return Limits(shard, min(clocks, default=None), min(ages, default=None))
+    return Thresholds(shard, min(clocks, default=None), min(ages, default=None))
 
 
-def _keys(limits: Limits) -> _Keys:
+def _keys(limits: Thresholds) -> _Keys:
     keys: _Keys = {}
     if limits.by is not None or limits.date_for_shards:
         keys["by"] = (limits.by or time()).isoformat().removesuffix(":00")

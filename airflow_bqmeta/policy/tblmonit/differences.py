@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from airflow_bqmeta.model.wording import listed
-from airflow_bqmeta.policy.tblmonit.model import Dataset, Limits, TableList
+from airflow_bqmeta.policy.tblmonit.model import Dataset, TableList, Thresholds
 from airflow_bqmeta.policy.tblmonit.regexes import as_glob
 
 _EXAMPLES = 3
@@ -80,14 +80,14 @@ def _names_digits(regex: str) -> bool:
     return re.search(r"\\d|\d", rest) is not None
 
 
-def _is_named_in_full(dataset: Dataset, name: str, limits: Limits) -> bool:
+def _is_named_in_full(dataset: Dataset, name: str, limits: Thresholds) -> bool:
     one_dataset = not dataset.regex or "*" not in (as_glob(dataset.id) or "*")
     return one_dataset and not (limits.date_for_shards and name[-1].isalnum())
 
 
 def _overlaps(tables: TableList) -> Iterator[str]:
     """The projects in which a pattern may meet a table that has other limits too."""
-    by_project: dict[str, set[Limits]] = defaultdict(set)
+    by_project: dict[str, set[Thresholds]] = defaultdict(set)
     for dataset in tables.datasets:
         named = (it for _, it in dataset.tables if dataset.regex or it.date_for_shards)
         by_project[dataset.project].update(named, (it for _, it in dataset.patterns))
@@ -95,7 +95,7 @@ def _overlaps(tables: TableList) -> Iterator[str]:
     return (project for project in flexible if len(by_project[project]) > 1)
 
 
-def _twice_dated(exact: list[tuple[Dataset, str, Limits]]) -> Iterator[str]:
+def _twice_dated(exact: list[tuple[Dataset, str, Thresholds]]) -> Iterator[str]:
     first: dict[tuple[str, str], str] = {}
     for dataset, name, (shard, *_) in exact:
         if shard and first.setdefault((dataset.project, name), shard) != shard:

@@ -16,7 +16,7 @@ _RULES = {
 }
 
 
-class Limits(NamedTuple):
+class Thresholds(NamedTuple):
     date_for_shards: str = ""  # a key of SHARDS, or empty for a plain table
     by: time | None = None
     max_age: timedelta | None = None
@@ -26,7 +26,7 @@ class ListedTable(NamedTuple):
     """A `TableConfig`, in its dataset. For shards, `ref.table` is their prefix."""
 
     ref: TableRef
-    limits: Limits
+    limits: Thresholds
 
     def table_on(self, today: date) -> TableRef:
         if not self.limits.date_for_shards:
@@ -37,7 +37,7 @@ class ListedTable(NamedTuple):
 
 class TablePattern(NamedTuple):
     regex: Regex
-    limits: Limits
+    limits: Thresholds
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Dataset:
 
     project: str
     id: str
-    tables: tuple[tuple[str, Limits], ...]
+    tables: tuple[tuple[str, Thresholds], ...]
     regex: Regex | None = None
     patterns: tuple[TablePattern, ...] = ()
 

@@ -10,7 +10,13 @@ from typing import Any, TypeVar
 from airflow_bqmeta.model.errors import InputError, suggest
 from airflow_bqmeta.model.names import DATASET_ID
 from airflow_bqmeta.policy.regexes import Regex
-from airflow_bqmeta.policy.tblmonit.model import SHARDS, Dataset, Limits, TableList, TablePattern
+from airflow_bqmeta.policy.tblmonit.model import (
+    SHARDS,
+    Dataset,
+    TableList,
+    TablePattern,
+    Thresholds,
+)
 from airflow_bqmeta.policy.values import parse_clock, parse_duration, parse_project
 
 T = TypeVar("T")
@@ -196,8 +202,8 @@ def _pattern(section: _Section) -> TablePattern:
     return TablePattern(regex or _regex("*"), limits)
 
 
-def _limits(section: _Section) -> Limits:
-    return Limits(
+def _limits(section: _Section) -> Thresholds:
+    return Thresholds(
         section.optional("DateForShards", _date_for_shards) or "",
         section.optional("TimeThreshold", lambda value: parse_clock(str(value))),
         section.optional("DurationThreshold", parse_duration),

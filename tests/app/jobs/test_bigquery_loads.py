@@ -2,16 +2,17 @@
 
 import pytest
 
-from airflow_bqmeta.app.checking import check
+from airflow_bqmeta.app.checking import judge
 from airflow_bqmeta.app.jobs import search
+from airflow_bqmeta.app.live.reading import Reading
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.jobs import past_writes
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Write
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.plan import Plan
 from tests.app.jobs.scenes import (
     DAY,
     HOUR,
@@ -318,8 +319,8 @@ def one_job(job_id, tables="raw.orders"):
     session = Session(
         read_policy({"projects": ["p"], "rules": [{"tables": "*", "load": "on"}]}), now=NOW
     )
-    report = check(
-        session, Question(session.policy, ["load"], [Pattern(tables)], job_id=job_id), bool
+    report = judge(
+        Reading(session, Plan(session.policy, ["load"], [Pattern(tables)]), job_id=job_id), bool
     )
     return [(f.table, f.status, f.message) for f in report.findings]
 

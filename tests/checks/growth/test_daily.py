@@ -74,7 +74,7 @@ def test_one_more_row_after_thirty_equal_days_is_ok(how):
 
 def test_the_first_snapshots_count_down_the_days_of_learning():
     found = day_by_day(around(100, 9))
-    assert [f.expected.get("days_left") for f in found] == [8, 7, 6, 5, 4, 3, 2, 1, None]
+    assert [f.days_left for f in found] == [8, 7, 6, 5, 4, 3, 2, 1, 0]
     assert "8 more days" in found[0].message
     assert [f.status for f in found] == [Status.LEARNING] * 8 + [Status.OK]
 
@@ -169,14 +169,14 @@ def test_a_truncated_or_doubled_table_names_its_last_good_snapshot(share, cause,
     sizes[day] = int(sizes[day] * share)
     found = sized(sizes, LONG_AGO)
     assert failures(found) == {day: cause}
-    assert found[day].observed["last_good"] == found[day - 1].at.isoformat()
+    assert found[day].loss.last_good == found[day - 1].at
     assert json.dumps(found[day].to_json(), allow_nan=False)
 
 
 def test_a_rebuild_that_stays_truncated_keeps_failing_for_two_weeks():
     found = sized([100_000 + 500 * n - 60_000 * (n >= 30) for n in range(45)])
     assert failures(found) == dict.fromkeys(range(30, 44), Cause.TRUNCATED)
-    assert found[35].observed["last_good"] == found[29].at.isoformat()
+    assert found[35].loss.last_good == found[29].at
     assert found[44].cause is Cause.NOT_REPAIRED
 
 

@@ -71,7 +71,7 @@ def test_a_truncation_fails_at_once_and_names_the_hour_before():
     found = judged(every_hour(loads), hourly(17))
     assert failed_hours(found) == list(range(FAULT, 17 * 24))
     assert found[-1].cause is Cause.TRUNCATED
-    assert found[-1].observed["last_good"] == found[FAULT - 1].at.isoformat()
+    assert found[-1].loss.last_good == found[FAULT - 1].at
 
 
 def test_the_last_24_hours_are_compared_with_the_same_stretch():

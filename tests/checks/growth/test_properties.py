@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.growth.describe import describe_growth
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.findings import Status
+from airflow_bqmeta.policy.plan import Plan
 from tests.builders import backtest, last_targets, policy, snapshot, switching_off, table
 from tests.checks.growth.scenes import (
     DAY,
@@ -40,12 +40,12 @@ def histories(draw, name="t"):
 
 
 def evaluated(snapshots, rules=None):
-    question = Question(switching_off("freshness", rules), ["growth"])
-    return evaluate(last_targets(snapshots, question), question).findings
+    plan = Plan(switching_off("freshness", rules), ["growth"])
+    return evaluate(last_targets(snapshots, plan), plan.scope).findings
 
 
 def described(findings, days=90, rules=None):
-    return describe_growth(findings, Question(rules or policy()), days)
+    return describe_growth(findings, days)
 
 
 @quick

@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.lateness.describe import describe_schedules
 from airflow_bqmeta.checks.lateness.learn import learn
-from airflow_bqmeta.checks.lateness.schedule import judge_schedules
-from airflow_bqmeta.checks.question import Question
 from airflow_bqmeta.model.findings import Cause, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.states import INFERRED, MODIFIED, SEEN
+from airflow_bqmeta.policy.plan import Plan
 from tests.builders import backtest, last_targets, policy, snapshot, switching_off, table, utc
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -38,13 +38,13 @@ def history(writes, looks, rows=lambda count: 1000 * count):
     return [snapshot(at, table("t", writes[count - 1], rows(count))) for at, count in counts]
 
 
-def judged(snapshots, rules=None, **question):
+def judged(snapshots, rules=None, **more):
     """By the schedule alone: with growth off, no missed load is sought."""
-    return backtest(snapshots, switching_off("growth", rules), ["freshness"], **question)
+    return backtest(snapshots, switching_off("growth", rules), ["freshness"], **more)
 
 
-def failures(snapshots, rules=None, **question):
-    return [f.at for f in judged(snapshots, rules, **question) if f.status is Status.FAIL]
+def failures(snapshots, rules=None, **more):
+    return [f.at for f in judged(snapshots, rules, **more) if f.status is Status.FAIL]
 
 
 def watch(writes, until, step=3 * HOUR, **more):
@@ -105,7 +105,7 @@ def test_a_monthly_load(loads, quiet, late):
 
 def test_a_static_table_is_learned_for_a_week_and_then_left_alone():
     found = judged(watch([], MONDAY + 30 * DAY, DAY))
-    assert [f.expected["days_left"] for f in found[:7]] == [7, 6, 5, 4, 3, 2, 1]
+    assert [f.days_left for f in found[:7]] == [7, 6, 5, 4, 3, 2, 1]
     assert {f.status for f in found[:7]} == {Status.LEARNING}
     assert {f.status for f in found[7:]} == {Status.OK}
 
@@ -220,23 +220,23 @@ def test_a_family_is_judged_on_its_first_snapshot_by_its_old_shards():
 
 
 def test_inferred_writes_teach_as_seen_ones_do():
-    question = Question(policy())
-    (target,) = last_targets(history(daily(range(20)), daily(range(21), 9)), question)
-    (seen,) = judge_schedules([target], question)
+    plan = Plan(policy())
+    (target,) = last_targets(history(daily(range(20)), daily(range(21), 9)), plan)
+    seen = evaluate([target], plan.scope).findings[target][0]
     target.states[:-1, SEEN], target.states[:-1, INFERRED] = target.states[:-1, MODIFIED], 1
     target.snapshot_times = target.snapshot_times[-2:]
-    assert list(judge_schedules([target], question)) == [seen]
+    assert evaluate([target], plan.scope).findings[target][0] == seen
     assert seen.status is Status.FAIL
 
 
 def test_the_profile_describes_the_schedule():
-    question = Question(policy(timezone="Asia/Tokyo"))
+    plan = Plan(policy(timezone="Asia/Tokyo"))
     targets = [
-        *last_targets(history(daily(range(20)), daily(range(20), 9)), question),
-        *last_targets(history([], daily(range(2))), question),
-        *last_targets(history([], daily(range(20))), question),
+        *last_targets(history(daily(range(20)), daily(range(20), 9)), plan),
+        *last_targets(history([], daily(range(2))), plan),
+        *last_targets(history([], daily(range(20))), plan),
     ]
-    known, young, static = describe_schedules(dict.fromkeys(targets, ()), question).values()
+    known, young, static = describe_schedules(dict.fromkeys(targets, ())).values()
     assert (
         known.summary == "Written daily, around 15:00. The next write is due by Sun 22 Mar 17:00."
     )
@@ -286,11 +286,11 @@ def test_frequent_and_daily_snapshots_agree_on_a_daily_load(minutes):
 @QUICK
 @given(st.lists(st.lists(st.integers(-(10**9), 10**7), max_size=12), min_size=2, max_size=4))
 def test_a_table_is_judged_alike_alone_and_in_a_batch_whatever_its_times(offsets):
-    question = Question(policy(timezone="Europe/Berlin", holidays="DE"))
-    targets = last_targets(history(daily(range(20)), daily(range(20), 9)), question)
+    plan = Plan(policy(timezone="Europe/Berlin", holidays="DE"))
+    targets = last_targets(history(daily(range(20)), daily(range(20), 9)), plan)
     for seconds in offsets:
         written = [MONDAY + timedelta(seconds=s) for s in [0, *seconds]]
         snapshots = [snapshot(MONDAY + n * DAY, table("t", at)) for n, at in enumerate(written)]
-        targets += last_targets(snapshots, question)
+        targets += last_targets(snapshots, plan)
     with np.errstate(all="raise"):
-        assert learn(targets, question) == [learn([s], question)[0] for s in targets]
+        assert learn(targets) == [learn([s])[0] for s in targets]

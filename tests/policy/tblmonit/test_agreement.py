@@ -6,9 +6,8 @@ from datetime import date, timedelta
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.tblmonit import CHECKS, judge_entries
-from airflow_bqmeta.model.findings import Status
+from airflow_bqmeta.checks.replay import replay
+from airflow_bqmeta.model.findings import RunResult, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.policy.patterns import Pattern
@@ -16,6 +15,7 @@ from airflow_bqmeta.policy.tblmonit.convert import policy_of, to_yaml
 from airflow_bqmeta.policy.tblmonit.expand import expand, to_toml
 from airflow_bqmeta.policy.tblmonit.model import SHARDS, Dataset
 from airflow_bqmeta.policy.tblmonit.parse import parse_table_list
+from airflow_bqmeta.policy.tblmonit.plan import ListedPlan
 from airflow_bqmeta.policy.tblmonit.regexes import pattern_for_regex
 from airflow_bqmeta.policy.yaml_file import parse_policy
 from tests.builders import latest, policy, snapshot, table, utc
@@ -82,12 +82,11 @@ def test_a_file_its_expansion_and_its_conversion_agree(content, ages):
     entries = expand(tables, listing).entries
     assert expand(parse_table_list(to_toml(entries).encode(), "e.toml"), {}).entries == entries
 
-    asked = {ref: states.get(ref) for ref in (entry.table_on(NOW.date()) for entry in entries)}
-    found = judge_entries(entries, asked, NOW, Question(policy(timezone=ZONE), CHECKS))
-    stale = {f.ref._replace(table=stored_name(f.ref.table)) for f in found if f.is_problem}
     live = snapshot(
         NOW, *(s._replace(table_id=f"{r.dataset}.{r.table}") for r, s in states.items())
     )
+    replay([live], ListedPlan(policy(timezone=ZONE), entries, NOW), found := RunResult(NOW))
+    stale = {f.ref._replace(table=stored_name(f.ref.table)) for f in found.problems}
     converted = parse_policy(to_yaml(tables, ZONE), "bqmeta.yaml")
     for rules in (converted, policy_of(parse_table_list(content, "t.toml"), ZONE)):
         findings = latest([live], rules, ["freshness", "presence"])

@@ -20,7 +20,7 @@ from airflow_bqmeta.bigquery.partitions import read_data_times, read_partitions
 from airflow_bqmeta.bigquery.schemas import get_columns, query_columns
 from airflow_bqmeta.bigquery.tables import get_table, list_tables
 from airflow_bqmeta.bigquery.views import query_definitions, query_refreshes
-from airflow_bqmeta.checks.lateness.deadlines import EDIT_SECONDS
+from airflow_bqmeta.checks.lateness.limits import EDIT_SECONDS
 from airflow_bqmeta.cli import bqmeta
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.snapshots import Snapshot

@@ -3,8 +3,8 @@
 import click
 from pydantic import BaseModel
 
-from airflow_bqmeta.checks.registry import all_checks
 from airflow_bqmeta.cli import bqmeta
+from airflow_bqmeta.model.findings import CHECK_NAMES
 from airflow_bqmeta.policy.policy import Policy, Rule
 from tests.builders import utc
 
@@ -79,7 +79,7 @@ def test_policy_keys_and_checks():
     assert set(keys(Policy)) == set(POLICY_KEYS.split())
     assert set(keys(Rule)) == set(RULE_KEYS.split())
     names = {"freshness", "growth", "presence", "load", "schema", "inputs", "expiry", "view"}
-    assert set(all_checks()) == names
+    assert set(CHECK_NAMES) == names
 
 
 def test_json_fields(cli, scene):

@@ -1,26 +1,35 @@
-"""Reads the tables whose findings are in doubt, as only `tables.get` shows a streaming buffer."""
+"""Fetches what would settle the findings that are in doubt."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import TimeShare
 from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.bigquery.partitions import read_data_times
 from airflow_bqmeta.bigquery.tables import get_table
-from airflow_bqmeta.checks.check import Read
-from airflow_bqmeta.checks.evaluate import Doubt
+from airflow_bqmeta.checks.evaluate import Doubt, Read
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.history import state_row
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot, TableState
 from airflow_bqmeta.model.time import to_seconds
 
-SHARE_OF_TIMEOUT = 0.4  # what is left unread then is `unknown`
+log = logging.getLogger(__name__)
+
+TABLES_SHARE = 0.4  # of the timeout; what is left unread then is `unknown`
+PARTITIONS_SHARE = 0.25
+TABLES_PER_QUERY = 100  # 1,000 have been seen to take minutes
 
 
-class BufferReader:
+class DoubtReader:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._share = TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
+        self._share = TimeShare(session.policy.timeout * TABLES_SHARE)
+        self._partitions_share = TimeShare(session.policy.timeout * PARTITIONS_SHARE)
+        self.unanswered = 0  # tables, by PARTITIONS
         self._answers: dict[TableRef, TableState | BigQueryError | None] = {}
 
     def read_first(self, refs: Iterable[TableRef], snapshots: Mapping[TableRef, Snapshot]) -> None:
@@ -38,12 +47,39 @@ class BufferReader:
             answers = bigquery.map(lambda ref: get_table(bigquery, ref), unread)
         self._answers.update(zip(unread, answers, strict=True))
 
-    def read(
-        self, doubts: Iterable[Doubt], snapshots: Mapping[TableRef, Snapshot]
+    def settle(
+        self, read: Read, doubts: Iterable[Doubt], snapshots: Mapping[TableRef, Snapshot]
     ) -> set[TableRef]:
         """Updates the snapshots, and gives the datasets whose snapshot has changed."""
-        in_doubt = {d.target: d.target.live for d in doubts if d.read is Read.TABLE}
-        wanted = [(target, live) for target, live in in_doubt.items() if live]
+        wanted = {t: t.live for own, t in doubts if own is read and t.live}
+        settle = self._read_tables if read is Read.TABLE else self._read_data_times
+        return settle(list(wanted.items()), snapshots)
+
+    def _read_data_times(
+        self, wanted: Sequence[tuple[Target, TableState]], snapshots: Mapping[TableRef, Snapshot]
+    ) -> set[TableRef]:
+        datasets: dict[TableRef, list[TableState]] = defaultdict(list)
+        for target, live in wanted:
+            datasets[TableRef(*target.ref[:2])].append(live)
+        for ref, states in datasets.items():
+            names, snapshot = [state.table_id for state in states], snapshots[ref]
+            times: dict[str, datetime] = {}
+            try:
+                for start in range(0, len(names), TABLES_PER_QUERY):
+                    some = names[start : start + TABLES_PER_QUERY]
+                    with self._partitions_share.of(self._session.bigquery) as bigquery:
+                        times |= read_data_times(bigquery, ref, some, snapshot.location)
+            except BigQueryError as error:
+                log.debug("No times from the partitions of %s: %s", ref, error)
+            for state in states:
+                at = times.get(state.table_id)
+                snapshot.update(state._replace(data_written=at, is_data_time_read=True))
+                self.unanswered += at is None
+        return set(datasets)
+
+    def _read_tables(
+        self, wanted: Sequence[tuple[Target, TableState]], snapshots: Mapping[TableRef, Snapshot]
+    ) -> set[TableRef]:
         self._fetch([target.live_ref for target, _ in wanted])
         changed = set()
         for target, live in wanted:

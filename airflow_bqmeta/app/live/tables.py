@@ -2,27 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
 
 import numpy as np
 
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.bigquery.catalog import Catalog, list_datasets, probe_dataset
-from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.bigquery.catalog import Catalog, probe_dataset
 from airflow_bqmeta.bigquery.tables import add_listing, read_named
-from airflow_bqmeta.checks.check import Check
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.registry import checks_of
+from airflow_bqmeta.model.findings import EXPIRY, FRESHNESS, GROWTH
 from airflow_bqmeta.model.history import DatasetHistory, TableHistory
 from airflow_bqmeta.model.names import DATASET_ID, OWN_TABLE, TableRef
 from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, split_shard
 from airflow_bqmeta.model.snapshots import Family, Snapshot
 from airflow_bqmeta.model.states import ROWS
 from airflow_bqmeta.model.time import day_number
+from airflow_bqmeta.policy.demands import Demands
 from airflow_bqmeta.policy.patterns import Pattern
-from airflow_bqmeta.policy.settings import Settings
+from airflow_bqmeta.policy.plan import Plan
 
 MOST_NAMED_GETS = 20  # for more tables than this, one query is quicker than a request each
-MOST_PROBED = 3  # datasets that a gate asks for by name in each of several projects
+MOST_PROBED = 3  # datasets that a gate asks for by name, rather than list them
 MOST_LISTED_BY_A_CHECK = 10  # datasets; a run that records lists them all, once a day
 NOTHING_VISIBLE = (
     "shows no dataset: it has none, or the permission bigquery.datasets.get is missing, "
@@ -30,19 +29,30 @@ NOTHING_VISIBLE = (
 )
 
 
-class LiveReader:
-    def __init__(self, session: Session, question: Question) -> None:
-        self._session, self._question, self._policy = session, question, session.policy
-        self._bigquery, self._checks = session.bigquery, checks_of(question)
-        named = {shard[1] for name in question.named_shards if (shard := split_shard(name))}
-        days = question.partition_days(session.now) | self._policy.due_shard_days(session.now)
+Pair = tuple[Snapshot, DatasetHistory]  # the history is from before the snapshot
+
+
+class Depth(IntEnum):
+    """How much a run reads."""
+
+    TABLES = 0  # their metadata alone
+    GLANCE = 1  # and what views read
+    CHECK = 2  # and the history, and all else that a check needs
+    RECORD = 3  # and what a later check will need, of excluded tables too
+
+
+class TableReader:
+    def __init__(self, session: Session, plan: Plan, depth: Depth) -> None:
+        self._session, self._plan, self._depth = session, plan, depth
+        self._bigquery, self._policy, self._scope = session.bigquery, session.policy, plan.scope
+        named = {shard[1] for name in plan.scope.named_shards if (shard := split_shard(name))}
         self._catalog = Catalog(
             self._bigquery,
             use_api=self._policy.source == "api",
-            shard_days={*named, *map(day_number, days)},
+            shard_days={*named, *map(day_number, plan.shard_days(session.now))},
         )
-        needs_listing = any(check.needs_expirations for check in self._checks)
-        self._listings_left = MOST_LISTED_BY_A_CHECK if needs_listing else 0
+        needs_expirations = plan.looks_for_missing or EXPIRY in plan.checks
+        self._listings_left = MOST_LISTED_BY_A_CHECK * (needs_expirations and depth >= Depth.CHECK)
         self.only_tables: list[str] = []  # the ids, when no other table was read
         self.project_errors: dict[str, str] = {}
         self.unlisted: set[str] = set()  # the projects of which nothing could be read
@@ -58,21 +68,21 @@ class LiveReader:
         return found
 
     def covers(self, dataset: TableRef) -> bool:
-        scope, place = self._question.scope, dataset[:2]
-        reaching = [pattern for pattern in scope if pattern.reaches(*place)]
-        is_watched = bool(reaching or not scope) and not self._policy.skips_dataset(*place)
-        return is_watched or any(pattern.is_full_name for pattern in reaching)
+        scope, place = self._scope.patterns, dataset[:2]
+        if self._policy.skips_dataset(*place):
+            return any(pattern.is_full_name and pattern.reaches(*place) for pattern in scope)
+        return not scope or any(pattern.reaches(*place) for pattern in scope)
 
-    def checks_due(self, snapshot: Snapshot) -> Iterator[tuple[Settings, Check]]:
-        """Each check that will judge a table of the snapshot, with that table's settings."""
-        question = self._question
-        for name in (*snapshot.tables, *snapshot.families, *question.named_shards):
-            ref, state = snapshot.ref._replace(table=name), snapshot.state_of(name)
-            shard = state.table_id if state and name in snapshot.families else None
-            if state and question.in_scope(ref, shard):
-                settings = self._policy.settings(ref, shard)
-                on = (c for c in self._checks if question.is_on(c.name, ref, settings))
-                yield from ((settings, check) for check in on)
+    def demands_in(self, *snapshots: Snapshot) -> Iterator[Demands]:
+        """On each of their tables that will be judged."""
+        for snapshot in snapshots:
+            named = self._scope.named_shards if snapshot.families else ()
+            for name in (*snapshot.tables, *snapshot.families, *named):
+                ref, state = snapshot.ref._replace(table=name), snapshot.state_of(name)
+                shard = state.table_id if state and name in snapshot.families else None
+                if state and self._scope.covers(ref, shard):
+                    matches = self._policy.matches(ref, shard)
+                    yield self._plan.demands(ref, self._session.now, matches)
 
     def vanished(self, history: DatasetHistory) -> Snapshot:
         """A dataset that the history has, but that was not listed."""
@@ -89,7 +99,7 @@ class LiveReader:
                 snapshot.remove(name)
         return snapshot
 
-    def add_older_shards(self, pairs: Sequence[tuple[Snapshot, DatasetHistory]]) -> None:
+    def add_older_shards(self, pairs: Sequence[Pair]) -> None:
         """A family that is new to the history brings its older shards, to learn from at once.
 
         So does one whose totals show that an older shard has changed.
@@ -109,30 +119,34 @@ class LiveReader:
                     older = {d: s for d, s in deeper.shards.items() if d < family.newest_number}
                     family.shards, family.depth = older | family.shards, deeper.depth
 
-    def add_listings(self, pairs: Sequence[tuple[Snapshot, DatasetHistory]]) -> None:
+    def add_listings(self, pairs: Sequence[Pair], *, is_needed: bool) -> None:
         """Only a listing tells when tables expire, and which are partitioned."""
-        question = self._question
         unlisted = [pair for pair in pairs if not pair[0].listed and pair[0].table_count]
-        if question.records or question.partition or len(unlisted) <= self._listings_left:
+        if is_needed or self._depth is Depth.RECORD or len(unlisted) <= self._listings_left:
             self._listings_left -= len(unlisted)
         else:
             unlisted = [
                 (snapshot, history)
                 for snapshot, history in unlisted
-                if not history.tables
-                and any(c.needs_slices(s, question) for s, c in self.checks_due(snapshot))
+                if not history.tables and any(own.needs_slices for own in self.demands_in(snapshot))
             ]
         self._bigquery.map(lambda pair: add_listing(self._bigquery, pair[0]), unlisted)
 
     def _wants(self, ref: TableRef) -> bool:
-        """A run that records reads even the excluded tables."""
-        question = self._question
-        is_wanted = question.records or question.in_scope(ref) or is_neighbour(ref, question)
+        is_wanted = (
+            self._depth is Depth.RECORD or self._scope.covers(ref) or self._is_neighbour(ref)
+        )
         return is_wanted and not self._policy.is_own(ref)
+
+    def _is_neighbour(self, ref: TableRef) -> bool:
+        """Whether a check may take this table as evidence for others of its dataset."""
+        is_evidence = self._plan.demands(ref, self._session.now).learns_loads
+        is_used = not {FRESHNESS, GROWTH}.isdisjoint(self._plan.checks)
+        return is_evidence and is_used and not self._policy.excludes(ref)
 
     def _named_tables(self) -> list[TableRef]:
         """The tables to ask for one by one: none, unless the caller names only a few in full."""
-        scope = self._question.scope
+        scope = self._scope.patterns
         if len(scope) > MOST_NAMED_GETS or not all(pattern.is_full_name for pattern in scope):
             return []
         refs = (ref for pattern in scope for ref in self._policy.places_of(pattern, pattern.table))
@@ -144,8 +158,8 @@ class LiveReader:
         wider = [
             snapshot
             for snapshot in snapshots.values()
-            if not (self._question.partition or self._policy.skips_dataset(*snapshot.ref[:2]))
-            and any(c.needs_neighbours(s, self._question) for s, c in self.checks_due(snapshot))
+            if not self._policy.skips_dataset(*snapshot.ref[:2])
+            and any(own.needs_neighbours for own in self.demands_in(snapshot))
         ]
         self.only_tables = [] if wider else [ref.table for ref in named]
         for whole in self._catalog.read(wider, wants=self._wants):
@@ -178,21 +192,15 @@ class LiveReader:
         )
 
     def _list(self, project: str) -> list[Snapshot]:
-        scope = [p for p in self._question.scope if p.literal_project in (None, project)]
+        scope = [p for p in self._scope.patterns if p.literal_project in (None, project)]
         named = {pattern.literal_dataset for pattern in scope}
-        is_few = len(self._policy.projects) == 1 or len(named) <= MOST_PROBED
-        if self._question.scope and None not in named and is_few:
+        is_few, listed = len(named) <= MOST_PROBED, self._session.listed
+        if self._scope.patterns and None not in named and is_few and project not in listed:
             return []
-        try:
-            datasets, unreachable = list_datasets(self._bigquery, project)
-        except BigQueryError as error:
-            why = error.explain("bigquery.datasets.get")
-            self.project_errors[project] = f"its datasets could not be listed: {why}"
-            self.unlisted.add(project)
-            return []
-        if unreachable:
-            places = ", ".join(unreachable)
-            self.project_errors[project] = f"BigQuery could not list its datasets in {places}"
+        datasets, error, has_answered = self._session.datasets(project)
+        if error:
+            self.project_errors[project] = error
+            self.unlisted |= set() if has_answered else {project}
         elif all(dataset.ref == self._policy.history for dataset in datasets):
             self.empty_projects.add(project)
         return [dataset for dataset in datasets if self.covers(dataset.ref)]
@@ -206,8 +214,8 @@ class LiveReader:
             near = (s for s in by_name[pattern.dataset] if pattern.reaches(s.project, s.dataset))
             return any(snapshot.state_of(table) for snapshot in near)
 
-        scope = self._question.scope
-        names = [(p, p.table) for p in scope] if scope else self._question.full_names()
+        scope = self._scope.patterns
+        names = [(p, p.table) for p in scope] if scope else self._scope.full_names()
         named = (
             p for p, name in names if DATASET_ID.fullmatch(p.dataset) and not is_found(p, name)
         )
@@ -223,10 +231,3 @@ def _moved_unseen(family: Family, table: TableHistory) -> bool:
     before = table.slices.rows_of(np.array(list(changes), np.int64)).sum()
     seen = sum(state.rows for state in changes.values()) - before
     return bool(family.rows - table.totals[-1, ROWS] != seen)
-
-
-def is_neighbour(ref: TableRef, question: Question) -> bool:
-    """Whether a check may take this table as evidence for others of its dataset."""
-    settings = question.policy.settings(ref)
-    is_needed = any(c.needs_neighbours(settings, question) for c in checks_of(question))
-    return is_needed and not question.policy.excludes(ref)

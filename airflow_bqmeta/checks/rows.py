@@ -5,44 +5,58 @@ from statistics import median
 
 import numpy as np
 
-from airflow_bqmeta.checks.lateness.deadlines import demand_on
-from airflow_bqmeta.checks.question import Question
-from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import Cause, Finding, Status
+from airflow_bqmeta.checks.lateness.limits import due_slice
+from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.model.findings import Cause, Finding, Loss, Status
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.snapshots import TableState
 from airflow_bqmeta.model.states import ROWS, SEEN, SHARD
 from airflow_bqmeta.model.time import DAY
 from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.policy.demands import Floor
 
 OFTEN = 0.1  # of the snapshots, or of the shards
 ALWAYS_SECONDS = 3 * DAY  # a table named in full counts as always empty after this long
 FILLING = timedelta(hours=6)  # a shard that is written for longer fills up through its day
 
 
-def too_few_rows(target: Target, question: Question, check: str, least: int) -> Finding | None:
-    state = _full_state(target, question) if least else None
-    if state is None or state.total_rows >= least:
-        return None
-    rows, states = state.total_rows, target.states
+def judge_rows(batch: Batch) -> Judged:
+    for target in (t for t in batch.targets if t.demands.floors and t.is_asked and t.shows_data):
+        state = full_state(target)
+        for floor in target.demands.floors:
+            if state and state.total_rows < floor.rows and _holds(floor, target):
+                yield target, _too_few(target, state, floor)
+
+
+def _holds(floor: Floor, target: Target) -> bool:
+    """With no history, a pattern may match tables that are always empty."""
+    named = target.demands.is_named
+    return floor.is_stated or (target.has_history and not is_often_empty(target, named=named))
+
+
+def _too_few(target: Target, state: TableState, floor: Floor) -> Finding:
+    rows, states, loss = state.total_rows, target.states, None
     message = f"has {count(rows, 'row')}" if rows else "is empty"
-    observed: dict[str, object] = {"rows": rows}
     cause = Cause.SHORT if rows else Cause.EMPTY
-    good = np.flatnonzero(states[:-1, ROWS] >= least)
+    good = np.flatnonzero(states[:-1, ROWS] >= floor.rows)
     if target.family:
         message = f"shard {state.table_id} {message}"
     elif len(good):
-        cause, message = (
-            Cause.TRUNCATED,
-            f"{message}, and had {count(states[good[-1], ROWS], 'row')}",
-        )
-        if last_good := target.snapshot_before(states[good[-1] + 1, SEEN]):
-            observed["last_good"] = last_good.isoformat()
-    is_stated = least in (question.min_rows, target.settings.growth.min_rows)
-    message += (
-        f"; `min_rows` is {least:,}" if is_stated else "; if that is right, give `min_rows=0`"
+        message += f", and had {count(states[good[-1], ROWS], 'row')}"
+        last_good = target.snapshot_before(states[good[-1] + 1, SEEN])
+        cause, loss = Cause.TRUNCATED, last_good and Loss(last_good)
+    advice = "if that is right, give `min_rows=0`"
+    return target.finding(
+        target.demands.rows_check,
+        Status.FAIL,
+        f"{message}; {f'`min_rows` is {floor.rows:,}' if floor.is_stated else advice}",
+        {"rows": rows},
+        {"min_rows": floor.rows},
+        cause,
+        severity=floor.severity,
+        loss=loss,
+        progress=(rows,),
     )
-    return target.finding(check, Status.FAIL, message, observed, {"min_rows": least}, cause)
 
 
 def is_often_empty(target: Target, *, named: bool) -> bool:
@@ -63,12 +77,12 @@ def is_often_empty(target: Target, *, named: bool) -> bool:
     return bool(refills >= 2 and np.mean(rows == 0) >= OFTEN)
 
 
-def _full_state(target: Target, question: Question) -> TableState | None:
+def full_state(target: Target) -> TableState | None:
     """Of a family, the shard that is due, or else the newest that is no longer filling."""
     if not target.family:
         return target.live
     shards, newest = target.family.shards, target.family.newest_number
-    if due := demand_on(target, question).shard:
+    if due := due_slice(target, target.demands.limits):
         return target.shard_of_day(due)
     earlier = [shards[number] for number in sorted(shards) if number < newest]
     filling = FILLING / (24 if target.period is Period.HOUR else 1)

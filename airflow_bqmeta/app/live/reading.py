@@ -1,0 +1,214 @@
+"""Reads what a run judges: the tables as they are now, and their history, a batch at a time."""
+
+from collections.abc import Collection, Iterator, Sequence
+from copy import copy
+from datetime import datetime, timedelta
+from functools import partial
+
+from airflow_bqmeta.app.event_log import EventLog
+from airflow_bqmeta.app.jobs.reader import read_jobs
+from airflow_bqmeta.app.live.dataset_facts import add_facts
+from airflow_bqmeta.app.live.day_one import DayOne
+from airflow_bqmeta.app.live.definitions import DefinitionReader
+from airflow_bqmeta.app.live.doubts import DoubtReader
+from airflow_bqmeta.app.live.schemas import SchemaReader
+from airflow_bqmeta.app.live.slices import SliceReader
+from airflow_bqmeta.app.live.tables import Depth, Pair, TableReader
+from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
+from airflow_bqmeta.model.batches import batches
+from airflow_bqmeta.model.errors import InputError, ServiceError
+from airflow_bqmeta.model.findings import CHECK_NAMES, PRESENCE
+from airflow_bqmeta.model.history import DatasetHistory, advance, keep_denied
+from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.snapshots import VIEW
+from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.store.latest import last_snapshot_before
+from airflow_bqmeta.store.recent import read_recent
+from airflow_bqmeta.store.rows import Taker, changed_rows, needs_full_snapshot
+from airflow_bqmeta.store.table import RowBatch, explain_fault
+
+LONGEST_REST = timedelta(days=3, hours=1)  # between two runs; a weekend is no pause
+
+
+class Reading:
+    """What could not be read is noted here, and is never raised."""
+
+    def __init__(
+        self,
+        session: Session,
+        plan: Plan,
+        depth: Depth = Depth.CHECK,
+        *,
+        first: Collection[TableRef] = (),
+        job_id: str | None = None,
+    ) -> None:
+        """`first` are the tables that the last run left unread. `job_id` names one load."""
+        for pattern in plan.scope.patterns:
+            assert depth is not Depth.RECORD, "a snapshot reads whole datasets"
+            if pattern.literal_project not in (None, *session.policy.projects):
+                raise InputError(f"{pattern.text!r} is not in the policy's `projects`. Add it.")
+        self.session, self.plan, self.depth = session, copy(plan), depth
+        self.rows = RowBatch()  # what is to be recorded
+        self.tables, self.doubts = TableReader(session, plan, depth), DoubtReader(session)
+        self.schemas = SchemaReader(session, self.rows if depth is Depth.RECORD else None)
+        self.slices, self._day_one = SliceReader(session, plan, depth), DayOne(session, plan, depth)
+        self._definitions = DefinitionReader(session, plan.scope)
+        self.history_error: str | None = None
+        self.denial: str | None = None  # of the history, where the run can do without it
+        self.unreadable_rows: list[str] = []
+        self._last_run = 0
+        self._unrecorded: set[TableRef] = set()
+
+        self._snapshots = snapshots = self.tables.read()
+        self.has_views = any(s.type == VIEW for own in snapshots.values() for _, s in own.live())
+        demands = partial(self.tables.demands_in, *snapshots.values())
+        self._learns = depth is Depth.RECORD or any(own.learns for own in demands())
+        self.needs_history = self._learns or any(own.needs_history for own in demands())
+        self.doubts.read_first(first, snapshots)
+        self.jobs = read_jobs(session, plan, snapshots, job_id, stores=depth is Depth.RECORD)
+        if plan.checks and self.needs_history:
+            self.read_accepts()
+
+    def batches(self) -> Iterator[list[Pair]]:
+        """Each dataset's snapshot, with its history from before that."""
+        total = sum(snapshot.table_count for snapshot in self._snapshots.values())
+        for batch in batches(self._pairs(), _state_counts):
+            self._add_details(batch)
+            yield batch
+            self.session.progress("Checking tables", sum(s.table_count for s, _ in batch), total)
+
+    def targets(self, pair: Pair) -> DatasetTargets:
+        (snapshot, before), now = pair, self.session.now
+        is_recorded = snapshot.ref not in self._unrecorded
+        return targets_of(
+            snapshot,
+            advance(before, snapshot, now),
+            now,
+            self.plan,
+            has_history=is_recorded or (self.depth >= Depth.CHECK and not self.history_error),
+            is_recorded=is_recorded,
+        )
+
+    def read_accepts(self) -> bool:
+        """Whether it found any that the run did not know. They are read at most once."""
+        try:
+            if self.plan.accepted is None and self.depth >= Depth.CHECK:
+                has_history = self.session.snapshots_table.exists()
+                self.plan.accepted = EventLog(self.session).read().accepted if has_history else {}
+                return bool(self.plan.accepted)
+        except ServiceError:  # reading the history says why
+            pass
+        return False
+
+    def keep(self, before: DatasetHistory, dataset: DatasetTargets) -> None:
+        """Adds what has changed to `rows`, if the run records."""
+        if self.depth is Depth.RECORD:
+            checks = self.plan.checks
+            taker = Taker(
+                self.plan.policy.name,
+                "all" if checks == CHECK_NAMES else "some" if checks else "none",
+            )
+            after, now, is_full = dataset.history, self.session.now, self._is_first_today(before)
+            self.rows.add(changed_rows(before, after, dataset.snapshot, now, taker, full=is_full))
+
+    def off_since(self) -> datetime | None:
+        """The last run's time, if that was long ago."""
+        last = from_seconds(self._last_run)
+        return last if self._last_run and self.session.now - last > LONGEST_REST else None
+
+    def notes(self) -> Iterator[str]:
+        """What the run could not see, where that is no problem."""
+        gate, table = self.plan.gate, self.session.snapshots_table.ref
+        if gate and self._unrecorded and self.depth is Depth.CHECK:
+            why = f"could not be read ({self.denial})" if self.denial else "has no snapshot of them"
+            if not (self.history_error or gate.partition):
+                yield (
+                    f"These tables were judged with no history: {table} {why}. So this gate "
+                    "cannot see that a table under a pattern was dropped or emptied."
+                )
+        if gate and (unanswered := self.doubts.unanswered):
+            yield (
+                f"For {count(unanswered, 'table')}, INFORMATION_SCHEMA.PARTITIONS gave no answer. "
+                "So this gate cannot tell an edit of labels from a write there."
+            )
+        yield from self._day_one.notes()
+
+    def _is_first_today(self, before: DatasetHistory) -> bool:
+        return needs_full_snapshot(before, self.session.now, self.plan.policy.calendar)
+
+    def _add_details(self, batch: Sequence[Pair]) -> None:
+        is_one_slice = bool(self.plan.gate and self.plan.gate.partition)
+        firsts = [pair for pair in batch if is_one_slice or self._is_first_today(pair[1])]
+        self.tables.add_listings(firsts, is_needed=is_one_slice)
+        if self.depth is Depth.RECORD:
+            add_facts(self.session.bigquery, firsts, to_seconds(self.session.now))
+        if self._learns and self.depth >= Depth.CHECK and not self.history_error:
+            self.tables.add_older_shards(batch)
+            self._day_one.add_histories(batch)
+        if is_one_slice or not self.history_error:
+            self.slices.add_readings(batch)
+        if self.depth > Depth.TABLES:
+            self._definitions.add_records(batch)
+        for snapshot, history in (pair for pair in batch if pair[0].denied):
+            keep_denied(snapshot, history)
+
+    def _pairs(self) -> Iterator[Pair]:
+        tables, snapshots = self.tables, self._snapshots
+        for history in self._histories() if self.depth >= Depth.CHECK else ():
+            self._last_run = max(self._last_run, history.last_attempt)
+            self.unreadable_rows += history.unreadable_rows
+            if self.plan.gate:  # it is no run of the policy, and has no last one to catch up on
+                history.last_run = 0
+            is_listed = history.ref in snapshots
+            was_read = len(history.snapshot_times) or history.error
+            if tables.covers(history.ref) and (is_listed or was_read):
+                tables.empty_projects.discard(history.project)
+                yield snapshots.pop(history.ref) if is_listed else tables.vanished(history), history
+        for ref in sorted(snapshots):
+            tables.empty_projects.discard(ref.project)
+            self._unrecorded.add(ref)
+            yield snapshots.pop(ref), DatasetHistory(ref.project, ref.dataset)
+
+    def _histories(self) -> Iterator[DatasetHistory]:
+        session, table, is_empty = self.session, self.session.snapshots_table, True
+        try:
+            for history in self._window():
+                is_empty = False
+                yield history
+            if is_empty and self.depth is Depth.RECORD and table.exists():
+                start = table.window_start(session.now, session.policy.calendar)
+                if last := last_snapshot_before(table, session.policy.projects, start):
+                    table.note_pause(last, session.now)
+                    yield from self._window()
+        except ServiceError as error:
+            is_needed = self.needs_history or PRESENCE in self.plan.checks
+            is_denied = isinstance(error, BigQueryError) and error.is_denied
+            if is_denied and (self.plan.gate or not is_needed):
+                self.denial = explain_fault(error)  # explicit limits need no permission to it
+            else:
+                so = ", so only explicit limits were checked" if self.plan.checks else ""
+                self.history_error = f"could not be read{so}: {explain_fault(error)}"
+
+    def _window(self) -> Iterator[DatasetHistory]:
+        session, policy, patterns = self.session, self.session.policy, self.plan.scope.patterns
+        if (table := session.snapshots_table).exists():
+            yield from read_recent(
+                table,
+                table.window_start(session.now, policy.calendar),
+                session.now,
+                policy.projects,
+                [p.dataset for p in patterns] if all(p.literal_dataset for p in patterns) else [],
+                self.tables.only_tables,
+                cuts=[ref.dataset for ref in self._snapshots],
+                policy=policy.name,
+            )
+
+
+def _state_counts(pair: Pair) -> list[int]:
+    snapshot, history = pair
+    known = [len(table.states) for table in history.tables.values()]
+    return known + [1] * (snapshot.table_count - len(known))

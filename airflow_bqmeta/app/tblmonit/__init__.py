@@ -1,1 +1,0 @@
-"""Loads and checks tblmonit's table lists."""
