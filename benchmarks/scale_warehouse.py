@@ -199,15 +199,16 @@ class Warehouse:
         insert = f"""
             INSERT INTO `{PROJECT}.bqmeta.snapshots` (snapshot_at, snapshot_id, project_id,
               dataset_id, kind, table_id, table_type, creation_time, last_modified_time, row_count,
-              size_bytes, shard_count)
+              size_bytes, shard_count, slice_id)
             SELECT TIMESTAMP_SECONDS({start} + hour * 3600), LPAD(CAST(hour AS STRING), 16, '0'),
               '{PROJECT}', dataset_id,"""
         states = self._states_sql(-today, LAST_RECORDED_HOUR, f"loaded OR {full}")
-        self.scene.query(f"""{insert} 'table', table_id, table_type, created, modified, row_total,
-              row_total * 100, NULL FROM ({states})""")
-        self.scene.query(f"""{insert} 'family', name, table_type, created, modified,
-              step * (k + 2), step * (k + 2) * 100, k + 2 FROM ({states}) WHERE fill = 'sharded'""")
-        self.scene.query(f"""{insert} IF({full}, 'full', 'delta'), {", ".join(["NULL"] * 7)}
+        self.scene.query(f"""{insert} IF(fill = 'sharded', 'slice', 'table'), name, table_type,
+              created, modified, row_total, row_total * 100, NULL,
+              IF(fill = 'sharded', RIGHT(table_id, 8), NULL) FROM ({states})""")
+        self.scene.query(f"""{insert} 'table', name, table_type, created, modified, step * (k + 2),
+              step * (k + 2) * 100, k + 2, NULL FROM ({states}) WHERE fill = 'sharded'""")
+        self.scene.query(f"""{insert} IF({full}, 'full', 'delta'), {", ".join(["NULL"] * 8)}
             FROM (SELECT DISTINCT dataset_id FROM gen.gen.plan),
               UNNEST(GENERATE_ARRAY(0, {today + LAST_RECORDED_HOUR})) hour""")
         self._record_schemas()
@@ -222,12 +223,14 @@ class Warehouse:
             FROM ({self._partitions_sql(states)})"""
         insert = f"""
             INSERT INTO `{PROJECT}.bqmeta.snapshots` (snapshot_at, snapshot_id, project_id,
-              dataset_id, table_id, kind, last_modified_time, row_count, size_bytes, detail)
+              dataset_id, table_id, kind, last_modified_time, row_count, size_bytes, slice_id,
+              fact, detail)
             SELECT seen, '0', '{PROJECT}', dataset_id, name,"""
-        self.scene.query(f"""{insert} 'partition', modified, held, held * 100,
-            PARSE_JSON(CONCAT('{{"id": "', id, '"}}')) FROM ({seen})""")
+        self.scene.query(f"""{insert} 'slice', modified, held, held * 100, id, NULL, NULL
+            FROM ({seen})""")
         facts = json.dumps(Partitioning(Period.DAY, PARTITIONING["field"], 0).to_json())[:-1]
-        self.scene.query(f"""{insert} 'partitioning', NULL, NULL, NULL, PARSE_JSON(CONCAT('{facts}',
+        self.scene.query(f"""{insert} 'fact', NULL, NULL, NULL, NULL, 'partitioning',
+              PARSE_JSON(CONCAT('{facts}',
               ', "rows": ', CAST(total AS STRING),
               ', "modified": ', CAST(UNIX_SECONDS(modified) AS STRING), '}}'))
             FROM ({seen}) WHERE k >= -1""")
@@ -238,8 +241,8 @@ class Warehouse:
         start, end = int(self.start.timestamp()), int(TODAY.timestamp())
         self.scene.query(f"""
             INSERT INTO `{PROJECT}.bqmeta.snapshots`
-              (snapshot_at, snapshot_id, project_id, dataset_id, kind, table_id, detail)
-            SELECT TIMESTAMP_SECONDS(second), '0', '{PROJECT}', dataset_id, 'schema', name,
+              (snapshot_at, snapshot_id, project_id, dataset_id, kind, fact, table_id, detail)
+            SELECT TIMESTAMP_SECONDS(second), '0', '{PROJECT}', dataset_id, 'fact', 'schema', name,
               PARSE_JSON('{detail}')
             FROM gen.gen.plan, UNNEST(GENERATE_ARRAY({start}, {end}, {RESTATE_SECONDS})) second""")
 

@@ -14,7 +14,7 @@ from airflow_bqmeta.files.export import write_csv
 from airflow_bqmeta.files.overlap import Overlap
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
+from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, gathered
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.model.wording import listed
 from airflow_bqmeta.store.rows import whole_rows
@@ -58,13 +58,13 @@ def import_history(
         )
     known.update(overlap.clashes)
     batch, batch_start, added = RowBatch(), foreign.first, 0
-    for at, snapshots in _with_gone_tables(foreign.snapshots()):
+    for at, pairs in _with_those_before(foreign.snapshots()):
         session.progress("Importing", 1, foreign.snapshot_count)
         if batch.size >= LOAD_BYTES or at - batch_start >= LOAD_SPAN:
             table.record(batch, session.history_location)
             batch, batch_start = RowBatch(), at
-        new = [(snapshot, gone) for snapshot, gone in snapshots if (at, snapshot.ref) not in known]
-        batch.add(row for snapshot, gone in new for row in whole_rows(snapshot, at, gone))
+        new = [pair for pair in pairs if (at, pair[1].ref) not in known]
+        batch.add(row for pair in new for row in whole_rows(*pair, at))
         added += bool(new)
     table.record(batch, session.history_location)
     if unused := ", ".join(sorted(set(foreign.projects) - set(policy.projects))):
@@ -84,20 +84,17 @@ def export_history(session: Session, out: TextIO, *, with_partitions: bool) -> N
         )
 
 
-def _with_gone_tables(
+def _with_those_before(
     snapshot_sets: Iterable[SnapshotSet],
-) -> Iterator[tuple[datetime, list[tuple[Snapshot, list[str]]]]]:
-    """Each snapshot's datasets, with the tables that are gone since the snapshot before."""
-    names: dict[TableRef, set[str]] = {}
+) -> Iterator[tuple[datetime, list[tuple[Snapshot, Snapshot]]]]:
+    """Each dataset's snapshot, after the last one that could read it."""
+    last: dict[TableRef, Snapshot] = {}
     for taken in snapshot_sets:
-        snapshots = []
-        for snapshot in taken.with_gone(list(names)):
-            present = (
-                names.get(snapshot.ref, set())
-                if snapshot.error
-                else {n for n, _ in snapshot.live()}
-            )
-            snapshots.append((snapshot, sorted(names.pop(snapshot.ref, set()) - present)))
+        pairs = []
+        for listed_alone in taken.with_gone(list(last)):
+            before = last.pop(listed_alone.ref, None) or Snapshot(*listed_alone.ref[:2])
+            snapshot = gathered(listed_alone, [*before.tables, *before.families])
+            pairs.append((before, snapshot))
             if not snapshot.gone:
-                names[snapshot.ref] = present
-        yield taken.at, snapshots
+                last[snapshot.ref] = before if snapshot.error else snapshot
+        yield taken.at, pairs

@@ -14,14 +14,13 @@ from urllib.parse import urlencode
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, PAGE_ITEMS, BigQuery, in_url
 from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.model.job_loads import as_committed, follow
 from airflow_bqmeta.model.jobs import Job, JobKind, looks_temporary
 from airflow_bqmeta.model.json_types import Json
-from airflow_bqmeta.model.loads import follow
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Write
 from airflow_bqmeta.model.row_values import mask_values
 from airflow_bqmeta.model.time import from_millis, to_millis
-from airflow_bqmeta.model.transactions import as_committed
 
 LIST_ALL = "bigquery.jobs.listAll"
 LOADING = ("SELECT", "INSERT", "MERGE", "CREATE_TABLE_AS_SELECT", "LOAD_DATA")

@@ -11,10 +11,10 @@ from airflow_bqmeta.bigquery.client import JOB_LABELS, BigQuery
 from airflow_bqmeta.bigquery.jobs import EDITING, LOADING, error_text, job_url
 from airflow_bqmeta.lineage.graph import Trace
 from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.model.job_loads import settle
 from airflow_bqmeta.model.jobs import Job, JobKind
 from airflow_bqmeta.model.names import PROJECT_ID, TableRef
 from airflow_bqmeta.model.time import from_millis, from_seconds
-from airflow_bqmeta.model.transactions import settle
 
 _LABEL = "(SELECT MAX(label.value) FROM UNNEST(labels) AS label WHERE label.key = '{}')"
 _WRITES_A_TABLE = """destination_table.table_id IS NOT NULL AND IFNULL({tool}, '') != '{ours}'

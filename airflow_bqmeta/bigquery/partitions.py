@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ GROUP BY table_name"""
         )
         numbers, states = (
             period.numbers(cells[:, 0]).tolist(),
-            map(SliceState._make, cells[:, 1:].tolist()),
+            starmap(SliceState, cells[:, 1:].tolist()),
         )
         found[ref] = PartitionList(int(rows or 0), dict(zip(numbers, states, strict=True)))
     return found

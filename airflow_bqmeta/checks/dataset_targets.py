@@ -1,30 +1,25 @@
 """Makes the targets of one dataset, from its snapshot and its history."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-import numpy as np
-
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.families import family_history, find_families, live_family
 from airflow_bqmeta.model.history import (
     DatasetHistory,
     TableHistory,
     last_snapshot,
-    newest_line,
     state_row,
+    with_row,
 )
-from airflow_bqmeta.model.inference import date_first_shards
+from airflow_bqmeta.model.loads import loads_of, newest_writes
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.shards import GA4_INTRADAY, shard_name
-from airflow_bqmeta.model.slice_loads import load_states, without_rewrites
+from airflow_bqmeta.model.shards import GA4_INTRADAY, family_name, shard_name
 from airflow_bqmeta.model.snapshots import TABLE, Family, Snapshot, TableState
-from airflow_bqmeta.model.states import MODIFIED, SHARD, States
-from airflow_bqmeta.model.successors import find_successors, handed_over
+from airflow_bqmeta.model.states import CREATED, SEEN, SLICE
+from airflow_bqmeta.model.successors import find_successors, handed_over, with_first_shards
 from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.working_tables import is_staging_buffer
 from airflow_bqmeta.policy.patterns import Pattern
@@ -51,9 +46,15 @@ class _Table(NamedTuple):
         """The name of a family's newest shard, or of the last one that it had."""
         if self.family and self.live:
             return self.live.table_id
-        if self.history.totals is None:
-            return None
-        return shard_name(self.name, int(self.history.states[:, SHARD].max()) - EPOCH_DAY)
+        return None if self.newest is None else shard_name(self.name, self.newest)
+
+    @property
+    def newest(self) -> int | None:
+        """That shard's number."""
+        if self.family:
+            return self.family.newest_number
+        slices = self.history.slices if self.history.shard_count else None
+        return int(slices.latest[-1, SLICE]) if slices and len(slices.states) else None
 
 
 def targets_of(
@@ -69,11 +70,13 @@ def targets_of(
     policy, scope, now = plan.policy, plan.scope, plan.policy.calendar.local(now)
     seen = int(history.snapshot_times[-1]) if len(history.snapshot_times) else 0
     dataset = DatasetTargets(snapshot, history, [], set(), Counter())
-    denied = {*snapshot.denied, *snapshot.denied_names}
+    has_patterns = bool(scope.patterns or policy.rules or policy.dbt_rules)
+    denied = snapshot.denied_names
     for table in () if snapshot.error else _tables(snapshot, history, now, plan):
         ref, shard = TableRef(snapshot.project, snapshot.dataset, table.name), table.shard
         matches, is_watched = policy.matches(ref, shard), not policy.excludes(ref, shard)
-        shards = [state.table_id for state in table.family.shards.values()] if table.family else []
+        older = table.family.shards.values() if table.family and has_patterns else ()
+        shards = [state.table_id for state in older]
         asking = [p for s in (shard, *shards) if scope.patterns for p in scope.asking(ref, s)]
         patterns = [*asking, *(pattern for _, pattern in matches)]
         if table.live:
@@ -148,56 +151,58 @@ def _why_ignored(
 
 
 def _add_loads(target: Target, table: _Table) -> None:
-    live, family, history = table.live, table.family, table.history
-    if history.slices and (target.settings.by_partition or target.demands.slice):
+    live, history, newest = table.live, table.history, table.newest
+    if target.settings.by_partition or target.demands.slice:
         target.slices = history.slices
-    if history.totals is not None:
-        newest = family.newest_number + EPOCH_DAY if family else int(history.states[:, SHARD].max())
-        target.states = newest_line(history.states, newest)
-    if family and family.period is Period.DAY:
-        target.states = date_first_shards(target.states)
-        target.shard_loads = without_rewrites(target.states)
-    elif family and live:
-        assert history.slices and history.totals is not None
-        loads = load_states(history.slices, live, target.calendar)
-        target.shard_loads = loads if loads is not None else _as_one_table(history.totals)
-    elif live and target.slices and target.has_partitions:
-        target.slice_loads = load_states(target.slices, live, target.calendar)
-
-
-def _as_one_table(totals: States) -> States:
-    states = totals.copy()
-    states[:, SHARD] = 0
-    return states
+    if history.slices and newest is not None:
+        target.states = newest_writes(history.slices, newest)
+        target.states[:, SLICE] += EPOCH_DAY
+    if live and newest is not None:
+        now = state_row(live, to_seconds(target.now), newest + EPOCH_DAY)
+        target.states = with_row(target.states, now)
+    is_sliced = live and (table.family or target.slices)
+    target.loads = (
+        loads_of(history, live, target.calendar, newest) if live and is_sliced else target.states
+    )
 
 
 def _tables(
     snapshot: Snapshot, history: DatasetHistory, now: datetime, plan: Plan
 ) -> Iterator[_Table]:
-    """A shard that is named in full is judged on its own too, like a plain table."""
-    live, tables = dict(snapshot.live()), history.tables
-    dated = (name for name in tables if name[-1].isdigit())
-    families = find_families((name, int(tables[name].states[-1, MODIFIED])) for name in dated)
-    shards = {shard for members in families.values() for shard in members.values()}
+    live, tables = dict(snapshot.live()), dict(history.tables)
+    first_shards: dict[str, dict[str, TableHistory]] = defaultdict(dict)
+    for name in (name for name in history.tables if name[-1].isdigit()):
+        family = family_name(name)
+        if family != name and family in history.tables and name not in live:
+            first_shards[family][name] = tables.pop(name)
+        elif family != name and family not in live:  # its digits have turned out to be ids
+            tables.pop(family, None)
+    tables |= {
+        n: with_first_shards(tables[n], own) for n, own in first_shards.items() if n in tables
+    }
     successors = find_successors(snapshot.dataset, tables)
-    heirs = handed_over(successors, tables)
-
-    def is_named(name: str) -> bool:
-        ref = snapshot.ref._replace(table=name)
-        patterns = (*(pattern for _, pattern in plan.policy.matches(ref)), *plan.scope.patterns)
-        return any(p.literal_table and p.matches(ref) for p in patterns)
-
-    for name, table in tables.items():
-        is_own = name not in shards or (name in plan.scope.named_shards and is_named(name))
-        if is_own and name not in families:
-            family, successor = snapshot.families.get(name), successors.get(name)
-            yield _Table(name, heirs.get(name, table), live.get(name), family, successor)
-    for name, members in families.items():
-        family = live_family(name, members, snapshot.tables)
-        own = family_history(name, members, tables)
-        yield _Table(name, own, family.newest if family else None, family)
+    for name, table in (tables | handed_over(successors, tables)).items():
+        yield _Table(name, table, live.get(name), snapshot.families.get(name), successors.get(name))
     for name in plan.scope.named_shards if snapshot.families else ():
-        if name not in tables and (state := snapshot.state_of(name)) and is_named(name):
-            seen = to_seconds(now)
-            own = TableHistory(np.array([state_row(state, seen)]), state.type, seen)
-            yield _Table(name, own, state)
+        shard, ref = snapshot.shard_in(name), snapshot.ref._replace(table=name)
+        if shard and (state := snapshot.state_of(name)):
+            patterns = (
+                *(pattern for _, pattern in plan.policy.matches(ref)),
+                *plan.scope.asking(ref),
+            )
+            if any(pattern.literal_table for pattern in patterns):
+                is_newest = state is live[shard[0]]
+                yield _Table(name, _alone(tables[shard[0]], shard[1], state, now, is_newest), state)
+
+
+def _alone(
+    family: TableHistory, number: int, live: TableState, now: datetime, is_newest: bool
+) -> TableHistory:
+    """A shard that is named in full is judged on its own too, like a plain table."""
+    assert family.slices
+    states = family.slices.states[family.slices.states[:, SLICE] == number]
+    states = states[states[:, CREATED] > 0]
+    states[:, SLICE] = 0
+    states = with_row(states, state_row(live, to_seconds(now)))
+    schema = family.schema if is_newest else None
+    return TableHistory(states, live.type, int(states[0, SEEN]), schema=schema)

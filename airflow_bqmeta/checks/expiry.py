@@ -6,7 +6,7 @@ import numpy as np
 
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.findings import EXPIRY, Cause, Finding, Status
-from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SHARD
+from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SLICE
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import duration, moment
 
@@ -42,7 +42,7 @@ def _notice(target: Target) -> Finding | None:
 def is_in_use(target: Target, at: int) -> bool:
     """Setting an expiration time moves the modified time too, so go by the last real change."""
     states = target.states
-    changed = np.flatnonzero((states[1:, ROWS:SHARD] != states[:-1, ROWS:SHARD]).any(axis=1))
+    changed = np.flatnonzero((states[1:, ROWS:SLICE] != states[:-1, ROWS:SLICE]).any(axis=1))
     writes = states[changed + 1 if len(changed) else [0], MODIFIED]
     longest_wait = np.diff(writes[-5:]).max() if len(writes) > 2 else MONTH_SECONDS
     is_recent = at - writes[-1] <= max(WEEK_SECONDS, min(1.2 * longest_wait, MONTH_SECONDS))

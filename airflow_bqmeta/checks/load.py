@@ -7,8 +7,8 @@ from typing import Any
 
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.findings import LOAD, Cause, Finding, Status, Symptom
+from airflow_bqmeta.model.job_loads import PARTITION_STANDS, failed_partitions, standing_loads
 from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobKind, JobLog
-from airflow_bqmeta.model.loads import PARTITION_STANDS, failed_partitions, standing_loads
 from airflow_bqmeta.model.snapshots import TABLE, TableState
 from airflow_bqmeta.model.wording import count, duration
 from airflow_bqmeta.model.working_tables import real_table

@@ -13,7 +13,7 @@ from airflow_bqmeta.checks.learning.stats import Ints
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, Grade, Status
 from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.states import MODIFIED, SHARD
+from airflow_bqmeta.model.states import MODIFIED, SLICE
 from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR
 from airflow_bqmeta.model.wording import about, count, distance
 from airflow_bqmeta.policy.demands import OneSlice
@@ -89,9 +89,9 @@ def _compared(target: Target, numbers: range, has: str, observed: dict[str, obje
 def _fills(target: Target, numbers: range) -> bool:
     """Whether the slices before it were still written as their periods ended."""
     assert target.slices
-    earlier = target.slices.latest[target.slices.latest[:, SHARD] < numbers[0]][-7:]
-    ends = target.period.starts(earlier[:, SHARD] + 1)
-    own = target.slices.latest[target.slices.latest[:, SHARD] <= numbers[-1]][-1]
+    earlier = target.slices.latest[target.slices.latest[:, SLICE] < numbers[0]][-7:]
+    ends = target.period.starts(earlier[:, SLICE] + 1)
+    own = target.slices.latest[target.slices.latest[:, SLICE] <= numbers[-1]][-1]
     own_lag = own[MODIFIED] - target.period.starts(np.array(numbers[-1] + 1))
     return len(numbers) > 1 or bool(
         len(earlier) and np.median(earlier[:, MODIFIED] - ends) > own_lag + 3 * HOUR

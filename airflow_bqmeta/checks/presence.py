@@ -8,7 +8,7 @@ from airflow_bqmeta.model.findings import PRESENCE, Cause, Finding, Loss, Status
 from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.jobs import looks_temporary
 from airflow_bqmeta.model.shards import family_name
-from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SHARD
+from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SLICE
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, moment
 
@@ -40,7 +40,7 @@ def _of_missing(target: Target, batch: Batch) -> Finding | None:
     if target.last_accepted > last_seen and not demands.is_required:
         message, absent = "is gone, and that was accepted", {"exists": False}
         return target.finding(PRESENCE, Status.OK, message, absent, absent, Cause.NEW_LEVEL)
-    rows = int((target.states if history.totals is None else history.totals)[-1, ROWS])
+    rows = int(history.states[-1, ROWS])
     held = "" if target.skip_reason else f" with {count(rows, 'row')}"
     message = f"is gone; it was last seen {moment(seen, target.now, target.calendar)}{held}"
     if history.expires and history.expires <= history.gone_at:
@@ -67,7 +67,7 @@ def was_short_lived(name: str, table: TableHistory) -> bool:
     """Whether a table that is gone existed too briefly for the monitor to report it."""
     assert table.gone_at
     there_since = min(table.present_since, int(table.states[-1, CREATED]))
-    is_plain = table.totals is None and family_name(name) == name
+    is_plain = not table.shard_count and family_name(name) == name
     return is_plain and table.gone_at - there_since < SETTLED_SECONDS
 
 
@@ -77,13 +77,12 @@ def _is_missed(target: Target, last_seen: int) -> bool:
     there_since = min(history.present_since, int(states[-1, CREATED]))
     if target.is_ignored:
         return False
-    if history.totals is not None:
-        shard_count = int(history.totals[-1, SHARD])
-        if target.skip_reason or (shard_count == 1 and states[0, SHARD] == states[-1, SHARD]):
+    if shard_count := history.shard_count:
+        if target.skip_reason or (shard_count == 1 and states[0, SLICE] == states[-1, SLICE]):
             return False
         there_since = min(there_since, int(states[-shard_count:, CREATED].min()))
     expired = history.expires if history.expires and history.expires <= history.gone_at else None
-    if expired and (history.totals is not None or not is_in_use(target, expired)):
+    if expired and (shard_count or not is_in_use(target, expired)):
         return False  # it was meant to expire
     # A DAG may need a table from its first day, so then only a temporary table may go.
     is_needed = target.demands.needs_evidence and not looks_temporary(target.ref)

@@ -20,7 +20,7 @@ from airflow_bqmeta.model.history import (
     history_start,
 )
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
+from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, gathered
 from airflow_bqmeta.model.states import COLUMNS
 from airflow_bqmeta.model.time import HOUR
 from airflow_bqmeta.policy.plan import Plan
@@ -51,8 +51,9 @@ class Histories:
                 continue
             before = self._current.get(ref) or DatasetHistory(ref.project, ref.dataset)
             before = forget_before(self._without_passed(before, snapshot), start)
-            self._current[ref] = advance(before, snapshot, taken.at)
-            yield snapshot, self._current[ref]
+            own = gathered(snapshot, before.tables)
+            self._current[ref] = advance(before, own, taken.at)
+            yield own, self._current[ref]
 
     def whole(self, ref: TableRef) -> DatasetHistory:
         history = self._current[ref]

@@ -10,7 +10,7 @@ from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.findings import Cause, Finding, Loss, Status
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.snapshots import TableState
-from airflow_bqmeta.model.states import ROWS, SEEN, SHARD
+from airflow_bqmeta.model.states import ROWS, SEEN, SLICE
 from airflow_bqmeta.model.time import DAY
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.demands import Floor
@@ -69,7 +69,7 @@ def is_often_empty(target: Target, *, named: bool) -> bool:
         return False
     earlier = states[: filled[-1] + 1]
     if target.family:  # each shard as it ended
-        rows = earlier[np.diff(earlier[:, SHARD], append=0) != 0, ROWS]
+        rows = earlier[np.diff(earlier[:, SLICE], append=0) != 0, ROWS]
     else:
         times = times[(times >= states[0, SEEN]) & (times < states[filled[-1] + 1, SEEN])]
         rows = earlier[earlier[:, SEEN].searchsorted(times, "right") - 1, ROWS]

@@ -28,7 +28,7 @@ from airflow_bqmeta.model.findings import (
 )
 from airflow_bqmeta.model.jobs import JobLog
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import is_family, stem_of, stored_name
+from airflow_bqmeta.model.shards import is_family, stem_of
 from airflow_bqmeta.model.snapshots import DatasetFacts, Snapshot
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.model.working_tables import is_working_dataset
@@ -90,7 +90,7 @@ class Tally:
         """A shard is reported as its family, unless only that shard was asked about."""
         errors = {}
         for name, error in snapshot.denied.items():
-            names = [snapshot.ref._replace(table=own) for own in (stored_name(name), name)]
+            names = [snapshot.ref._replace(table=own) for own in (snapshot.name_of(name), name)]
             self._named.update(names)
             if ref := next((own for own in names if self._scope.covers(own)), None):
                 errors[ref] = error

@@ -18,7 +18,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Slices
 from airflow_bqmeta.model.snapshots import VIEW, Family, TableState
-from airflow_bqmeta.model.states import NO_STATES, SHARD, States
+from airflow_bqmeta.model.states import NO_STATES, SLICE, States
 from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.demands import Demands
@@ -36,7 +36,7 @@ class Target:
     demands: Demands
     live: TableState | None  # a family's newest shard; None when the table is not there
     family: Family | None
-    states: States  # they end with `live`, and a family's shards never go backwards
+    states: States  # they end with `live`, so a family's are the writes to its newest shard
     snapshot_times: NDArray[np.int64]  # of its dataset, in epoch seconds, ending with `now`
     history: TableHistory | None  # None for a table that was named but never seen
     accepted: Sequence[int] = ()  # when someone has accepted it as normal so far
@@ -48,9 +48,8 @@ class Target:
     is_recorded: bool = True  # False when the history has no snapshot of its dataset
     last_run: int = 0  # when a run of this policy last judged its dataset; 0 if unknown
     schema_is_unread: bool = False  # this run tried to read it, and could not
-    slices: Slices | None = None
-    slice_loads: States | None = None  # a partitioned table's, where its partitions were read
-    shard_loads: States | None = None  # a family's: the writes to its newest shard
+    slices: Slices | None = None  # unless a rule says that only its totals count
+    loads: States = field(default_factory=lambda: NO_STATES)  # see `model/loads.py`
 
     @property
     def settings(self) -> Settings:
@@ -59,12 +58,6 @@ class Target:
     @property
     def last_accepted(self) -> int:
         return max(self.accepted, default=0)
-
-    @property
-    def loads(self) -> States:
-        """The states that its baselines are learned from."""
-        own = self.shard_loads if self.family else self.slice_loads
-        return self.states if own is None else own
 
     @property
     def period(self) -> Period:
@@ -93,6 +86,10 @@ class Target:
             return False
         return self.slices.table_modified >= to_seconds(self.live.modified)
 
+    @property
+    def loads_partitions(self) -> bool:
+        return not self.family and self.loads is not self.states
+
     def rows_in(self, numbers: range) -> int:
         """Of some slices. Rows in the streaming buffer count for the current partition."""
         if not (self.slices and self.live):
@@ -109,7 +106,7 @@ class Target:
 
     def ids_of_days(self, days: Iterable[int]) -> tuple[str, ...]:
         """None, unless its loads are daily slices. Days are ordinals."""
-        return tuple(Period.DAY.id(day - EPOCH_DAY) for day in days if self.loads[-1, SHARD])
+        return tuple(Period.DAY.id(day - EPOCH_DAY) for day in days if self.loads[-1, SLICE])
 
     def moment(self, at: datetime) -> str:
         return moment(at, self.now, self.calendar)

@@ -16,7 +16,7 @@ from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import HISTORY_DAYS, DatasetHistory, TableHistory
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.snapshots import TABLE
-from airflow_bqmeta.model.states import CREATED, INFERRED, MODIFIED, ROWS, SEEN, SHARD, SIZE, States
+from airflow_bqmeta.model.states import CREATED, INFERRED, MODIFIED, ROWS, SEEN, SIZE, SLICE, States
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, listed, size_text
 from airflow_bqmeta.policy.policy import Prices
@@ -124,7 +124,7 @@ class StorageTotals:
         read = np.append(0, states[:, SIZE])[states[:, SEEN].searchsorted(self._ends[read_days])]
         sizes = np.interp(days, read_days, read)  # or a gap in the snapshots would end in a jump
         sizes[:first] = sizes[len(sizes) if gone is None else gone :] = 0
-        is_family = table.totals is not None
+        is_family = table.shard_count > 0
         lifetime = table.expires and max(table.expires - int(states[-1, CREATED]), DAY) / DAY
         expiry = table.slices and table.slices.partitioning.expiry
         kept = lifetime if is_family else expiry and expiry / DAY
@@ -280,8 +280,7 @@ def _is_stored(table: TableHistory) -> bool:
 
 
 def _seen(table: TableHistory) -> States:
-    states = table.states if table.totals is None else table.totals
-    seen: States = states[states[:, INFERRED] == 0]
+    seen: States = table.states[table.states[:, INFERRED] == 0]
     return seen
 
 
@@ -291,14 +290,14 @@ def _largest(entries: list[Json]) -> list[Json]:
 
 def _unwritten_bytes(table: TableHistory, since: int) -> float:
     """As far as metadata shows, a plain table ages as a whole. A family ages shard by shard."""
-    if table.totals is None:
+    if not table.shard_count:
         return float(table.states[-1, SIZE]) if table.states[-1, MODIFIED] <= since else 0.0
-    total, shard_count = table.totals[-1, [SIZE, SHARD]].tolist()
-    shards = _last_of_each_shard(table.states)[-shard_count:]
+    total, shard_count = int(table.states[-1, SIZE]), table.shard_count
+    shards = _last_of_each_shard(table)[-shard_count:]
     recent = shards[shards[:, MODIFIED] > since]
     active = float(recent[:, SIZE].sum())
     if len(recent) == len(shards) < shard_count:  # older ones were not read: take them to be alike
-        days_apart = max(np.ptp(shards[:, SHARD]) / max(len(shards) - 1, 1), 1)
+        days_apart = max(np.ptp(shards[:, SLICE]) / max(len(shards) - 1, 1), 1)
         active = max(active, total * min(LONG_TERM_DAYS / days_apart / shard_count, 1))
     return 0.0 if len(recent) == shard_count else max(float(total - active), 0.0)
 
@@ -306,8 +305,8 @@ def _unwritten_bytes(table: TableHistory, since: int) -> float:
 def _loaded(table: TableHistory, first_read: int, reloaded: bool) -> tuple[States, States]:
     """When rows were loaded after the first read, and how many."""
     states = table.states
-    if table.totals is not None:
-        states = _last_of_each_shard(states)
+    if table.shard_count:
+        states = _last_of_each_shard(table)
         times, rows = states[:, CREATED], states[:, ROWS]
     else:
         added = states[:, ROWS].copy()
@@ -320,6 +319,8 @@ def _loaded(table: TableHistory, first_read: int, reloaded: bool) -> tuple[State
     return times[after], rows[after]
 
 
-def _last_of_each_shard(states: States) -> States:
-    latest: States = states[::-1][np.unique(states[::-1, SHARD], return_index=True)[1]]
+def _last_of_each_shard(table: TableHistory) -> States:
+    assert table.slices
+    states = table.slices.states[table.slices.states[:, CREATED] > 0]
+    latest: States = states[::-1][np.unique(states[::-1, SLICE], return_index=True)[1]]
     return latest

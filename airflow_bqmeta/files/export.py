@@ -45,7 +45,7 @@ def _rows(snapshot: Snapshot, calendar: Calendar, with_partitions: bool) -> Iter
         yield (own := _table_row(state, calendar))
         reading = snapshot.slices.get(state.table_id) if with_partitions else None
         if reading and reading.partitioning:
-            for number, (rows, size, modified) in reading.states.items():
+            for number, (rows, size, modified, _) in reading.states.items():
                 yield own | {
                     "last_modified_time": calendar.local(from_seconds(modified)).isoformat(),
                     "row_count": rows,

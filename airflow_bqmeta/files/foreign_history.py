@@ -237,6 +237,7 @@ def _read(
     snapshot = fold(project, dataset, (tables | sums).values())
     for name in other_shards.keys() & snapshot.families.keys():
         family, (shards, row_count, size) = snapshot.families[name], other_shards[name]
+        family.depth = len(family.shards)
         family.shard_count += shards
         family.rows, family.size = family.rows + row_count, family.size + size
     partitions.add_to(snapshot, parts, listed_whole=sums)

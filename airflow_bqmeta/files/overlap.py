@@ -10,6 +10,7 @@ from datetime import date, datetime
 
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
 from airflow_bqmeta.model.wording import count, listed
 
@@ -38,7 +39,8 @@ class Overlap:
                     self.clashes[taken.at, snapshot.ref] = why
 
     def _clash(self, at: datetime, snapshot: Snapshot) -> str | None:
-        spans, names = self._spans.get(snapshot.ref, {}), {name for name, _ in snapshot.live()}
+        spans = self._spans.get(snapshot.ref, {})
+        names = {family_name(name) for name, _ in snapshot.live()}
         if (at, snapshot.ref) in self._stored:
             new = sorted(name for name in names if name not in spans or spans[name][0] > at)
             return f"the history has these snapshots without {listed(new)}" if new else None

@@ -54,16 +54,11 @@ class FilePartitions:
         partitions: Mapping[str, Mapping[str, TableState]],
         listed_whole: Container[str],
     ) -> None:
-        for name, live in snapshot.live():
+        for name, live in snapshot.tables.items():
             ref = snapshot.ref._replace(table=name)
             known = self._known.get(ref)
-            if name in snapshot.families:
-                # A file may list only a family's newest shards, as our export does.
-                reading = snapshot.families[name].reading()
-                reading = reading._replace(whole_from=min(reading.states))
-            elif found := _reading(live, partitions.get(name, {}), known, name in listed_whole):
-                reading = found
-            else:
+            reading = _reading(live, partitions.get(name, {}), known, name in listed_whole)
+            if reading is None:
                 continue
             assert reading.partitioning
             is_same = known and known.partitioning == reading.partitioning

@@ -4,7 +4,6 @@ The live checks and the backtest both come through `advance`, so a finding is th
 after its state is recorded.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
@@ -15,8 +14,8 @@ from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.schemas import SchemaRecord
-from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, shard_name
-from airflow_bqmeta.model.slices import EARLIEST_SLICE, Slices, slices_from, with_reading
+from airflow_bqmeta.model.shards import period_of, shard_name
+from airflow_bqmeta.model.slices import Slices, is_there, slices_from, with_reading
 from airflow_bqmeta.model.snapshots import TABLE, DatasetFacts, Family, Snapshot, TableState
 from airflow_bqmeta.model.states import (
     CREATED,
@@ -25,11 +24,11 @@ from airflow_bqmeta.model.states import (
     NO_STATES,
     ROWS,
     SEEN,
-    SHARD,
     SIZE,
+    SLICE,
     States,
 )
-from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.views import ViewRecord
 
 HISTORY_DAYS = 100  # holds three month ends besides the current one
@@ -39,16 +38,21 @@ NO_TIMES: NDArray[np.int64] = np.empty(0, np.int64)
 
 @dataclass(slots=True)
 class TableHistory:
-    states: States  # for a family, those of its shards
+    states: States  # of a family, its totals with its newest shard's times
     type: str = TABLE
     present_since: int = 0  # when it was first seen, or seen again after being gone
     gone_at: int | None = None
     expires: int | None = None
-    totals: States | None = None  # a family's rows and bytes over all shards; SHARD is their count
+    shard_count: int = 0  # 0 if it is no family
     schema: SchemaRecord | None = None
     slices: Slices | None = None
     view: ViewRecord | None = None
     schema_is_unread: bool = False  # a run had to leave it for the next one
+
+    @property
+    def size(self) -> int:
+        """How many states it holds in memory."""
+        return len(self.states) + (len(self.slices.states) if self.slices else 0)
 
 
 @dataclass(slots=True)
@@ -75,9 +79,9 @@ def history_start(now: datetime, calendar: Calendar) -> datetime:
     return calendar.at(calendar.day_of(now) - timedelta(days=HISTORY_DAYS))
 
 
-def state_row(state: TableState, seen: int, shard: int = 0) -> list[int]:
+def state_row(state: TableState, seen: int, day: int = 0) -> list[int]:
     written, created = to_seconds(state.written), to_seconds(state.created)
-    return [seen, written, created, state.total_rows, state.size, shard, 0]
+    return [seen, written, created, state.total_rows, state.size, day, 0]
 
 
 def advance(history: DatasetHistory, snapshot: Snapshot, now: datetime) -> DatasetHistory:
@@ -93,17 +97,16 @@ def advance(history: DatasetHistory, snapshot: Snapshot, now: datetime) -> Datas
         family = snapshot.families.get(name)
         unlisted = not (snapshot.listed or live.confirmed) and before.gone_at is None
         expires = to_seconds(live.expires) if live.expires else before.expires if unlisted else None
+        reading = family.reading() if family else snapshot.slices.get(name)
         tables[name] = TableHistory(
-            _with_shards(before.states, family, seen)
-            if family
-            else _with_row(before.states, state_row(live, seen)),
+            with_row(before.states, state_row(family.whole if family else live, seen)),
             live.type,
             before.present_since if before.gone_at is None else seen,
             None,
             expires,
-            _with_totals(before.totals, family, seen) if family else None,
+            family.shard_count if family else 0,
             snapshot.schemas.get(name, before.schema),
-            with_reading(before.slices, snapshot.slices.get(name), seen),
+            with_reading(before.slices, reading, seen),
             snapshot.views.get(name, before.view),
             before.schema_is_unread,
         )
@@ -127,7 +130,7 @@ def _inferred(earlier: list[TableState]) -> States:
     return states
 
 
-def _with_row(states: States, row: list[int]) -> States:
+def with_row(states: States, row: list[int]) -> States:
     if len(states) and _is_known(row, states[-1].tolist()):
         return states
     return np.concatenate((states, (row,)))
@@ -135,33 +138,9 @@ def _with_row(states: States, row: list[int]) -> States:
 
 def _is_known(row: list[int], last: list[int]) -> bool:
     # A state read with its streaming buffer is ahead of the same state read without.
-    same_storage = all(row[column] == last[column] for column in (CREATED, SIZE, SHARD))
+    same_storage = all(row[column] == last[column] for column in (CREATED, SIZE, SLICE))
     behind = same_storage and row[MODIFIED] < last[MODIFIED]
     return behind or row[MODIFIED:INFERRED] == last[MODIFIED:INFERRED]
-
-
-def _with_totals(totals: States | None, family: Family, seen: int) -> States:
-    whole = family.newest._replace(rows=family.rows, size=family.size, streaming_rows=None)
-    row = state_row(whole, seen, family.shard_count)
-    return _with_row(NO_STATES if totals is None else totals, row)
-
-
-def _with_shards(states: States, family: Family, seen: int) -> States:
-    newest = family.newest_number
-    known = newest_line(states, newest + EPOCH_DAY)
-    first = int(known[-1, SHARD]) - EPOCH_DAY if len(known) else EARLIEST_SLICE
-    days = sorted(day for day in family.shards if first <= day <= newest)[-REMEMBERED_SHARDS:]
-    rows = [state_row(family.shards[day], seen, day + EPOCH_DAY) for day in days]
-    if len(known) and _is_known(rows[0], known[-1].tolist()):
-        del rows[0]
-    return np.concatenate((states, rows)) if rows else states
-
-
-def newest_line(states: States, newest: int) -> States:
-    """A family's states without rewrites of old shards, or newer shards that were dropped."""
-    kept = states[states[:, SHARD] <= newest]
-    line: States = kept[kept[:, SHARD] == np.maximum.accumulate(kept[:, SHARD])]
-    return line
 
 
 def forget_before(history: DatasetHistory, start: datetime) -> DatasetHistory:
@@ -174,10 +153,9 @@ def forget_before(history: DatasetHistory, start: datetime) -> DatasetHistory:
     tables = {}
     for name, table in history.tables.items():
         if table.gone_at is None or table.gone_at > times[0]:
-            totals = None if table.totals is None else _from(table.totals, times[0])
             slices = table.slices and slices_from(table.slices, times[0])
             states = _from(table.states, times[0])
-            tables[name] = replace(table, states=states, totals=totals, slices=slices)
+            tables[name] = replace(table, states=states, slices=slices)
     return replace(history, tables=tables, snapshot_times=times)
 
 
@@ -193,14 +171,20 @@ def last_snapshot(history: DatasetHistory) -> Snapshot:
     for name, table in history.tables.items():
         if table.gone_at is not None:
             continue
-        if table.totals is not None:
-            rows, size, count = table.totals[-1, ROWS:INFERRED].tolist()
-            latest = {row[SHARD] - EPOCH_DAY: row for row in table.states.tolist()}
-            shards = {d: table_state(shard_name(name, d), latest[d], table) for d in sorted(latest)}
-            snapshot.families[name] = Family(count, rows, size, dict(list(shards.items())[-count:]))
+        if table.shard_count:
+            snapshot.families[name] = _last_family(name, table)
         else:
             snapshot.tables[name] = table_state(name, table.states[-1].tolist(), table)
     return snapshot
+
+
+def _last_family(name: str, table: TableHistory) -> Family:
+    assert table.slices
+    latest = table.slices.latest[is_there(table.slices.latest)][-table.shard_count :]
+    latest[:, CREATED] = np.where(latest[:, CREATED], latest[:, CREATED], latest[:, MODIFIED])
+    shards = {r[SLICE]: table_state(shard_name(name, r[SLICE]), r, table) for r in latest.tolist()}
+    rows, size = table.states[-1, [ROWS, SIZE]].tolist()
+    return Family(table.shard_count, rows, size, shards, period=period_of(name))
 
 
 def keep_denied(snapshot: Snapshot, history: DatasetHistory) -> None:
@@ -214,9 +198,7 @@ def keep_denied(snapshot: Snapshot, history: DatasetHistory) -> None:
             snapshot.tables[name] = last.tables[name]
 
 
-def table_state(
-    table_id: str, row: list[int], table: TableHistory, at: Callable[[int], datetime] = from_seconds
-) -> TableState:
-    created, modified = at(row[CREATED]), at(row[MODIFIED])
-    expires = at(table.expires) if table.expires else None
+def table_state(table_id: str, row: list[int], table: TableHistory) -> TableState:
+    created, modified = from_seconds(row[CREATED]), from_seconds(row[MODIFIED])
+    expires = from_seconds(table.expires) if table.expires else None
     return TableState(table_id, created, modified, row[ROWS], row[SIZE], table.type, expires)

@@ -6,33 +6,11 @@ A wrong history raises false alarms, so a source that contradicts itself is drop
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-import numpy as np
-
 from airflow_bqmeta.model.jobs import LONGEST_JOB
 from airflow_bqmeta.model.past import Write
 from airflow_bqmeta.model.snapshots import TableState
-from airflow_bqmeta.model.states import CREATED, INFERRED, MODIFIED, SEEN, SHARD, States
-from airflow_bqmeta.model.time import DAY, HOUR
 
-SITTING_SECONDS = 6 * HOUR  # writes closer than this were one load, or a backfill
-MOST_IN_ONE_SITTING = 3
 SAME_WRITE = timedelta(hours=1)  # between a job's or partition's time and the table's own
-
-
-def date_first_shards(line: States) -> States:
-    """Place the shards that a family's first snapshot found at the times they were loaded."""
-    found = np.count_nonzero(line[:, SEEN] == line[0, SEEN]) - 1  # the newest was really seen
-    if found <= 0:
-        return line
-    older = line[:found].copy()
-    filling = older[:, MODIFIED] - older[:, CREATED]
-    if SITTING_SECONDS < np.median(filling) < DAY + SITTING_SECONDS:
-        return line[found:]  # filled all day, so not comparable with a day in progress
-    older[:, MODIFIED] = np.where(filling > DAY, older[:, CREATED], older[:, MODIFIED])
-    older[:, SEEN], older[:, INFERRED] = older[:, MODIFIED], 1
-    anchor = line[found]
-    kept = _consistent(older[:, SHARD], older[:, MODIFIED], anchor[SHARD], anchor[MODIFIED])
-    return np.concatenate((older[kept], line[found:]))
 
 
 def from_writes(live: TableState, writes: Sequence[Write]) -> list[TableState]:
@@ -69,19 +47,3 @@ def may_reach_further(
 def _earlier(live: TableState, at: datetime, rows: int) -> TableState:
     size = live.size * rows // live.rows if live.rows else 0
     return TableState(live.table_id, min(live.created, at), at, rows, size)
-
-
-def _consistent(days: States, times: States, last_day: int, last_time: int) -> States:
-    """The positions of the days that were written in order, about as promptly as is usual."""
-    lag, last_lag = times - days * DAY, last_time - last_day * DAY
-    usual = np.median(lag[-7:])
-    prompt = np.flatnonzero((np.abs(lag - usual) <= DAY) & (times <= last_time))
-    in_order = prompt[times[prompt] == np.maximum.accumulate(times[prompt])]
-    sittings = np.count_nonzero(np.diff(times[in_order], append=last_time) > SITTING_SECONDS)
-    contradicted = (
-        2 * len(in_order) < min(len(days), 14)
-        or len(in_order) > MOST_IN_ONE_SITTING * sittings
-        or usual - last_lag > 2 * SITTING_SECONDS  # older days show a rewrite, not their load
-    )
-    kept: States = in_order[:0] if contradicted else in_order
-    return kept

@@ -1,110 +1,176 @@
-"""Sorts jobs into each table's loads, following them through temporary tables."""
+"""The one adapter between a table's history and the checks: its loads, as states.
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from datetime import datetime, timedelta
+A plain table has one slice, so its states are its loads. Of a family or a partitioned table, only
+the writes to the newest slice are. So a rewrite of earlier days, a repair or an expiry is never
+taken for a load.
+"""
 
-from airflow_bqmeta.model.jobs import Job, JobKind, looks_temporary, monitored
-from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.working_tables import real_table
+import numpy as np
 
-HANDOVER = timedelta(hours=1)  # the longest wait between a load and the copy that completes it
-PARTITION_STANDS = timedelta(days=14)  # how long a partition's failed load is reported
+from airflow_bqmeta.model.calendar import Calendar
+from airflow_bqmeta.model.history import HISTORY_DAYS, TableHistory
+from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.slices import Slices, is_there
+from airflow_bqmeta.model.snapshots import TableState
+from airflow_bqmeta.model.states import (
+    CREATED,
+    INFERRED,
+    MODIFIED,
+    NO_STATES,
+    ROWS,
+    SEEN,
+    SIZE,
+    SLICE,
+    States,
+)
+from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR, to_seconds
 
-_RANDOM = re.compile(r"(?i)(?:[0-9a-f]{4,}[_-]){4}[0-9a-f]{12}|(?=[0-9]*[a-f])[0-9a-f]{8,}")
+AHEAD = 2 * DAY  # a partition that begins so long after its write is never the newest
+LEARNED_DAYS = HISTORY_DAYS - 4  # a slice is loaded some days after it begins
+LEAST_EARLIER_LOADS = 3
+ONE_BY_ONE = 0.85  # the share of daily slices that come with a load of their own
+SITTING = 6 * HOUR  # writes closer than this were one load, or a backfill
+FILLED = 21 * HOUR, 12 * HOUR  # a write so long after a slice's first, and its last, is a rewrite
 
 
-def loads_by_table(
-    jobs: Iterable[Job],
-    is_temporary: Callable[[TableRef], bool] = looks_temporary,
-    name_of: Callable[[TableRef], TableRef] = monitored,
-) -> dict[TableRef, list[Job]]:
-    """Each monitored name's loads, oldest first."""
-    loads: dict[TableRef, list[Job]] = defaultdict(list)
-    for job in follow((job for job in jobs if job.kind is not JobKind.EDIT), is_temporary):
-        assert job.table
-        loads[name_of(job.table)].append(job)
-    return dict(loads)
+def loads_of(
+    table: TableHistory, live: TableState, calendar: Calendar, newest_shard: int | None = None
+) -> States:
+    """A table that gains a slice a day has that day's ordinal in SLICE, and that slice's rows.
 
-
-def steady_name(ref: TableRef) -> TableRef:
-    """The name without the random part that a loader changes on each try."""
-    return ref._replace(table=_RANDOM.sub("?", ref.table))
-
-
-def follow(jobs: Iterable[Job], is_temporary: Callable[[TableRef], bool]) -> Iterator[Job]:
-    """The jobs, oldest first, each with the figures of those that staged its rows.
-
-    A staging job that failed or still runs has no copy after it, so it is given twice: for its
-    own table, and for the real one.
+    Any other is given as one that is appended to. If its writes do not follow the calendar, only
+    its totals can be judged.
     """
-    staged: dict[TableRef, list[Job]] = defaultdict(list)
-    leads_to: dict[TableRef, TableRef] = {}
-    for job in sorted(jobs, key=lambda job: job.last_active):
-        if not job.table:
-            continue
-        feeds = []
-        for source in job.sources:
-            if source != job.table and is_temporary(source):
-                batch = _last_batch(staged.pop(source, ()), job.started)
-                feeds += batch
-                if batch or job.kind is JobKind.COPY:
-                    leads_to[steady_name(source)] = job.table
-            elif job.kind is JobKind.COPY:
-                feeds += _last_batch(staged[source][-1:], job.started)
-        whole = _joined(job, feeds) if feeds else job
-        yield whole
-        if job.succeeded:
-            staged[job.table].append(whole)
-        elif real := real_table(job.table) or leads_to.get(steady_name(job.table)):
-            yield replace(whole, table=real, partition=None)
+    slices, key = table.slices, (loads_of, newest_shard)
+    if slices is None or slices.table_modified < to_seconds(live.modified):
+        return table.states
+    if key not in slices.memo:
+        slices.memo[key] = _loads(slices, newest_writes(slices, newest_shard), calendar)
+    loads: States | None = slices.memo[key]
+    if loads is None:
+        return table.states
+    # A shard has a streaming buffer of its own, which its slice counts.
+    is_buffered = live.streaming_rows and newest_shard is None
+    return _with_buffer(loads, live, slices, calendar) if is_buffered else loads
 
 
-def _last_batch(staged: Sequence[Job], before: datetime) -> list[Job]:
-    """The jobs that filled a table just before it was read."""
-    batch: list[Job] = []
-    for job in reversed(staged):
-        if before - job.last_active > HANDOVER or (batch and batch[-1].replaces):
-            break
-        batch.append(job)
-        before = min(before, job.started)
-    return batch
+def newest_writes(slices: Slices, newest_shard: int | None) -> States:
+    """Each write to the slice that was then the newest."""
+    states = slices.states[is_there(slices.states)]
+    if newest_shard is None:
+        starts = slices.partitioning.period.starts(states[:, SLICE])
+        states = states[starts <= states[:, MODIFIED] + AHEAD]
+    else:
+        states = states[states[:, SLICE] <= newest_shard]
+    line: States = states[states[:, SLICE] == np.maximum.accumulate(states[:, SLICE])]
+    line[:, CREATED] = np.where(line[:, CREATED], line[:, CREATED], line[:, MODIFIED])
+    return line
 
 
-def _joined(job: Job, feeds: Sequence[Job]) -> Job:
-    staging = max(feed.last_active for feed in feeds) - min(feed.started for feed in feeds)
-    rows = job.rows
-    if rows is None and job.kind is JobKind.COPY and job.succeeded:
-        rows = _total(feed.rows for feed in feeds)
-    skipped = _total(feed.skipped for feed in feeds)
-    return replace(job, started=job.started - staging, rows=rows, skipped=skipped)
+def _loads(slices: Slices, line: States, calendar: Calendar) -> States | None:
+    period = slices.partitioning.period
+    if not len(line) or not _follows_calendar(slices.states, line):
+        return None
+    starts = period.starts(line[:, SLICE])
+    line = line[starts > starts[-1] - LEARNED_DAYS * DAY]
+    found = np.count_nonzero(line[:, SEEN] == line[0, SEEN]) - 1  # the newest was really seen
+    line = np.concatenate((_dated(line[: found + 1], period, calendar), line[found:]))
+    if period is not Period.DAY:
+        return _added_up(line, slices.total)
+    line = _without_rewrites(line)
+    firsts = line[np.diff(line[:, SLICE], prepend=line[0, SLICE] - 1) > 0, MODIFIED]
+    if np.count_nonzero(np.diff(firsts) > SITTING) < ONE_BY_ONE * (len(firsts) - 1) - 1:
+        return _added_up(line, slices.total)
+    line[:, SLICE] += EPOCH_DAY
+    return line
 
 
-def _total(figures: Iterable[int | None]) -> int | None:
-    known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
+def _follows_calendar(states: States, line: States) -> bool:
+    """Most of the days on which it was written reached its newest slice."""
+    written = np.unique(states[states[:, SEEN] <= line[-1, SEEN], SEEN] // DAY)
+    return 2 * len(np.unique(line[:, SEEN] // DAY)) >= len(written)
 
 
-def failed_partitions(loads: Sequence[Job]) -> list[Job]:
-    """Partitions whose last load failed. A load repairs one if it names it, or names none."""
-    latest: dict[tuple[TableRef | None, str], Job] = {}
-    for job in (job for job in loads if job.ended):
-        if job.partition:
-            latest[job.table, job.partition] = job
-        elif job.succeeded:
-            latest = {key: own for key, own in latest.items() if key[0] != job.table}
-    return [job for job in latest.values() if job.error]
+def _dated(found: States, period: Period, calendar: Calendar) -> States:
+    """The slices that the first snapshot found, but the newest, at the times they were loaded."""
+    newest = found[-1]
+    older: States = found[:-1].copy()
+    if len(older) < LEAST_EARLIER_LOADS:
+        return NO_STATES
+    if period is Period.DAY:
+        was_rewritten = older[:, MODIFIED] - older[:, CREATED] > DAY + SITTING
+        older[was_rewritten, MODIFIED] = older[was_rewritten, CREATED]
+        older = _at_first_write(older, newest, calendar)
+    in_order = older[:, MODIFIED] <= np.minimum.accumulate(older[::-1, MODIFIED])[::-1]
+    older = older[in_order & (older[:, MODIFIED] <= newest[MODIFIED])]
+    older[:, SEEN], older[:, INFERRED] = older[:, MODIFIED], 1
+    has_routine = len(np.unique(older[:, MODIFIED] // HOUR)) >= LEAST_EARLIER_LOADS
+    return older if has_routine else NO_STATES
 
 
-def standing_loads(loads: Sequence[Job]) -> list[Job]:
-    """The finished loads that no later one has superseded, the latest first.
+def _at_first_write(older: States, newest: States, calendar: Calendar) -> States:
+    """A loader that rewrites its last days leaves on each the time of its last rewrite."""
+    times = older[:, MODIFIED]
+    if any(
+        np.mean((clock + 1.5 * HOUR) % DAY < 2 * HOUR) > 0.5
+        for clock in (times, calendar.wall_seconds(times))
+    ):
+        lag = times - older[:, SLICE] * DAY
+        if abs(np.median(lag) - DAY) < 15 * HOUR:  # it fills up until its day ends
+            older[:, CREATED] = times - DAY
+            return older.compress(np.abs(lag - np.median(lag)) < DAY / 2, axis=0)
+    lag = times - older[:, SLICE] * DAY
+    days_later = np.rint((lag - (newest[MODIFIED] - newest[SLICE] * DAY)) / DAY).astype(np.int64)
+    values, counts = np.unique(days_later, return_counts=True)
+    if 2 * counts.max() < len(older):
+        return older  # it is loaded in batches, or rewritten whole
+    is_usual = days_later == values[counts.argmax()]
+    if values[counts.argmax()] < 0:  # the newest came late
+        days_later = days_later - values[counts.argmax()]
+    lag = lag - days_later * DAY
+    lag[~is_usual] = np.median(lag[is_usual])
+    older[:, MODIFIED] = older[:, CREATED] = older[:, SLICE] * DAY + lag
+    return older
 
-    A backfill does not supersede the newest shard's load, nor one TROCCO transfer another's.
-    """
-    finished = [job for job in loads if job.ended]
-    latest = list({job.transfer: job for job in finished}.values())
-    if finished and not finished[-1].transfer:
-        latest.append(max(reversed(finished), key=lambda job: job.table or ()))
-    return sorted(dict.fromkeys(latest), key=lambda job: job.last_active, reverse=True)
+
+def _without_rewrites(line: States) -> States:
+    """Late rows for the newest slice are not the next slice. They only mend its count."""
+    times, is_new = line[:, MODIFIED], np.diff(line[:, SLICE], prepend=line[0, SLICE] - 1) > 0
+    first = np.maximum.accumulate(np.where(is_new, np.arange(len(line)), 0))
+    with_next = np.append((np.diff(line[:, SEEN]) == 0) & is_new[1:], False) & ~is_new
+    is_late = (times - times[first] >= FILLED[0]) | with_next
+    is_late &= np.diff(times, prepend=times[0]) >= FILLED[1]
+    kept: States = line[~is_late]
+    kept[:, CREATED] = line[first, CREATED][~is_late]
+    if is_late[-1]:
+        kept[-1, [ROWS, SIZE]] = line[-1, [ROWS, SIZE]]
+    return kept
+
+
+def _added_up(line: States, total: int) -> States:
+    """As the states of a table that holds `total` rows at first, and never loses any."""
+    rows, is_same = line[:, ROWS], np.diff(line[:, SLICE], prepend=line[0, SLICE] - 1) == 0
+    added = np.where(is_same, np.diff(rows, prepend=0), rows)
+    loads = line.copy()
+    loads[:, ROWS], loads[:, SLICE], loads[:, CREATED] = total + np.cumsum(added), 0, 0
+    added = np.where(is_same, np.diff(line[:, SIZE], prepend=0), line[:, SIZE])
+    loads[:, SIZE] = total * (line[0, SIZE] // max(rows[0], 1)) + np.cumsum(added)
+    loads[:, MODIFIED] = np.maximum.accumulate(loads[:, MODIFIED])
+    ends: States = loads[np.diff(loads[:, SEEN], append=-1) != 0]  # one state for each snapshot
+    return ends
+
+
+def _with_buffer(loads: States, live: TableState, slices: Slices, calendar: Calendar) -> States:
+    """Rows in the streaming buffer count for the current period."""
+    state = loads[-1].copy()
+    today = (
+        live.written if slices.partitioning.is_utc else calendar.local(live.written)
+    ).toordinal()
+    if 0 < state[SLICE] < today:
+        state[SLICE], state[ROWS], state[CREATED] = today, 0, to_seconds(live.written)
+    state[MODIFIED] = max(to_seconds(live.written), state[MODIFIED])
+    state[SEEN], state[ROWS] = (
+        max(state[SEEN], state[MODIFIED]),
+        state[ROWS] + (live.streaming_rows or 0),
+    )
+    return np.concatenate((loads, [state]))

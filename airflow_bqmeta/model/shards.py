@@ -1,7 +1,7 @@
 """The names of shards, and of their families.
 
-A name that ends in `YYYYMMDD` is always a shard, and its family is `events_*`. Those are folded as
-they are read and stored. The other formats may be ids, so `model/families.py` decides on them.
+A name that ends in `YYYYMMDD` is always a shard, and its family is `events_*`. The other formats
+may be ids, so `gathered` in `model/snapshots.py` decides on them.
 """
 
 import re

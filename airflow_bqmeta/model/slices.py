@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.states import (
@@ -16,13 +17,14 @@ from airflow_bqmeta.model.states import (
     NO_STATES,
     ROWS,
     SEEN,
-    SHARD,
     SIZE,
+    SLICE,
     States,
 )
 
 INGESTION_TIME = "_PARTITIONTIME"
 EARLIEST_SLICE = -(10**9)
+_FIGURES = [ROWS, SIZE, MODIFIED, CREATED]  # of a SliceState
 
 
 class Partitioning(NamedTuple):
@@ -46,6 +48,16 @@ class SliceState(NamedTuple):
     rows: int  # 0 for one that is empty or gone
     size: int
     modified: int
+    created: int = 0  # of a shard that is there, even if it is empty
+
+    @property
+    def is_there(self) -> bool:
+        return bool(self.rows or self.created)
+
+
+def is_there(states: States) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = (states[:, ROWS] > 0) | (states[:, CREATED] > 0)
+    return found
 
 
 class SliceReading(NamedTuple):
@@ -55,11 +67,12 @@ class SliceReading(NamedTuple):
     states: dict[int, SliceState]  # by number
     table_modified: int  # when it was read; 0 if it could not be
     whole_from: int | None = None  # from this number on, a slice that `states` lacks is gone
+    newest: int | None = None  # where that is not the one with the highest number
 
 
 @dataclass(eq=False)
 class Slices:
-    """A table's slices over time. `states` has a row for each change, with its number in SHARD."""
+    """A table's slices over time. `states` has a row for each change, with its number in SLICE."""
 
     partitioning: Partitioning
     states: States = field(default_factory=lambda: NO_STATES)
@@ -71,12 +84,12 @@ class Slices:
     def latest(self) -> States:
         """Each slice as it is now, in order. One that is gone has no rows."""
         backwards = self.states[::-1]
-        latest: States = backwards[np.unique(backwards[:, SHARD], return_index=True)[1]]
+        latest: States = backwards[np.unique(backwards[:, SLICE], return_index=True)[1]]
         return latest
 
     def rows_of(self, numbers: States) -> States:
         """What each slice holds now, which is 0 if it never was."""
-        known = self.latest[:, SHARD]
+        known = self.latest[:, SLICE]
         places = np.minimum(known.searchsorted(numbers), len(known) - 1)
         return (
             np.where(known[places] == numbers, self.latest[places, ROWS], 0)
@@ -85,23 +98,33 @@ class Slices:
         )
 
     def changes(self, reading: SliceReading) -> dict[int, SliceState]:
-        """What the reading adds to these states."""
-        first = min(reading.states, default=-EARLIEST_SLICE)
-        held = (
-            self.latest
-            if reading.whole_from is not None
-            else self.latest[self.latest[:, SHARD] >= first]
-        )
-        known = {n: SliceState(*own) for n, *own in held[:, [SHARD, ROWS, SIZE, MODIFIED]].tolist()}
-        states = dict(reading.states)
-        if reading.whole_from is not None:
-            gone = (n for n in known if n >= reading.whole_from and n not in states)
+        """What the reading adds. Only of the newest slice is a write with the same rows news."""
+        states, gone_from = dict(reading.states), reading.whole_from
+        first = min([*states, -EARLIEST_SLICE if gone_from is None else gone_from])
+        known = by_number(self.latest[self.latest[:, SLICE] >= first])
+        if gone_from is not None:
+            gone = (n for n in known if n >= gone_from and n not in states)
             states |= dict.fromkeys(gone, SliceState(0, 0, reading.table_modified))
+        newest = reading.newest or max((n for n, own in states.items() if own.rows), default=None)
         return {
             number: state
             for number, state in sorted(states.items())
-            if state != (before := known.get(number)) and (state.rows or (before and before.rows))
+            if state != (before := known.get(number))
+            and _is_change(before, state, is_newest=number == newest)
         }
+
+
+def by_number(states: States) -> dict[int, SliceState]:
+    return {number: SliceState(*own) for number, *own in states[:, [SLICE, *_FIGURES]].tolist()}
+
+
+def _is_change(before: SliceState | None, state: SliceState, *, is_newest: bool) -> bool:
+    if not (before and before.is_there and state.is_there):
+        return state.is_there or bool(before and before.is_there)
+    # A shard that was read with its streaming buffer is ahead of the same one read without.
+    is_same_shard = 0 < state.created == before.created and state.size == before.size
+    is_behind = is_same_shard and state.modified < before.modified
+    return not is_behind and (is_newest or state[:2] != before[:2])
 
 
 def with_reading(slices: Slices | None, reading: SliceReading | None, seen: int) -> Slices | None:
@@ -119,9 +142,8 @@ def with_reading(slices: Slices | None, reading: SliceReading | None, seen: int)
     ):
         return slices
     added = np.zeros((len(changes), COLUMNS), np.int64)
-    added[:, SEEN], added[:, SHARD] = seen, list(changes)
-    added[:, [ROWS, SIZE, MODIFIED]] = np.reshape(list(changes.values()), (-1, 3))
-    added[:, CREATED] = added[:, MODIFIED]
+    added[:, SEEN], added[:, SLICE] = seen, list(changes)
+    added[:, _FIGURES] = np.reshape(list(changes.values()), (-1, len(_FIGURES)))
     after = Slices(reading.partitioning, np.concatenate((slices.states, added)), modified)
     after.total = int(after.latest[:, ROWS].sum()) if reading.table_modified else slices.total
     return after
@@ -131,6 +153,6 @@ def slices_from(slices: Slices, first_time: int) -> Slices:
     """What a snapshot at `first_time` would have found, and the changes since."""
     is_old = slices.states[:, SEEN] <= first_time
     found = Slices(slices.partitioning, slices.states[is_old]).latest
-    found = found[found[:, ROWS] > 0]
+    found = found[is_there(found)]
     found[:, SEEN] = first_time
     return replace(slices, states=np.concatenate((found, slices.states[~is_old])), memo={})

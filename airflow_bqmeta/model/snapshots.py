@@ -1,7 +1,8 @@
 """Snapshots: what one reading of a dataset saw, and each table's state in it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import Columns, SchemaRecord
-from airflow_bqmeta.model.shards import RECENT_SHARDS, split_shard, stored_name
+from airflow_bqmeta.model.shards import RECENT_SHARDS, date_format, family_name, period_of, shard_of
 from airflow_bqmeta.model.slices import EARLIEST_SLICE, Partitioning, SliceReading, SliceState
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.model.views import Definition, ViewRecord
 
 TABLE, VIEW = "TABLE", "VIEW"
 FAR_AHEAD = timedelta(days=90)
+NEAR = timedelta(days=366)  # between a shard's date and its write
 LEGACY_TYPES = {"1": TABLE, "2": VIEW, "3": "EXTERNAL"}  # the codes of `__TABLES__`
 
 
@@ -71,16 +73,23 @@ class Family:
     def newest(self) -> TableState:
         return self.shards[self.newest_number]
 
+    @property
+    def whole(self) -> TableState:
+        """Its newest shard's times, with the totals of all."""
+        return self.newest._replace(rows=self.rows, size=self.size, streaming_rows=None)
+
     def reading(self) -> SliceReading:
         """Its shards as slices. Of a large family, only the newest are known to be all there."""
         states = {
-            number: SliceState(s.total_rows, s.size, to_seconds(s.written))
+            number: SliceState(s.total_rows, s.size, to_seconds(s.written), to_seconds(s.created))
             for number, s in self.shards.items()
         }
         is_whole = len(states) >= self.shard_count
         first = EARLIEST_SLICE if is_whole else sorted(states)[-self.depth :][0]
-        modified = max(state.modified for state in states.values())
-        return SliceReading(Partitioning(self.period), states, modified, first)
+        newest = self.newest_number
+        return SliceReading(
+            Partitioning(self.period), states, states[newest].modified, first, newest
+        )
 
     def add_up(self) -> None:
         """Set the totals from the shards at hand. Those not read count as their average."""
@@ -112,7 +121,7 @@ class Snapshot:
     earlier: dict[str, list[TableState]] = field(default_factory=dict)  # inferred, for new tables
     bookmarks: dict[str, Bookmark | None] = field(default_factory=dict)  # None ends one
     schemas: dict[str, SchemaRecord] = field(default_factory=dict)  # recorded with this read
-    slices: dict[str, SliceReading] = field(default_factory=dict)  # of the tables that changed
+    slices: dict[str, SliceReading] = field(default_factory=dict)  # of partitioned tables
     views: dict[str, ViewRecord] = field(default_factory=dict)  # likewise
     is_linked: bool = False
     facts: DatasetFacts | None = None
@@ -135,23 +144,33 @@ class Snapshot:
 
     @property
     def denied_names(self) -> set[str]:
-        """The names that the history has for the denied tables, so a shard's is its family's."""
-        return set(map(stored_name, self.denied))
+        """Of the denied tables, and of the families that they may belong to."""
+        return {*self.denied, *map(family_name, self.denied)}
 
     def states(self) -> list[TableState]:
         shards = (shard for family in self.families.values() for shard in family.shards.values())
         return [*self.tables.values(), *shards]
 
+    def shard_in(self, table_id: str) -> tuple[str, int] | None:
+        """Its family and number, if it is a shard here."""
+        family, number = shard_of(table_id) or ("", None)
+        is_shard = family.endswith("*") or family in self.families
+        return (family, number) if is_shard and number is not None else None
+
+    def name_of(self, table_id: str) -> str:
+        """The name that findings use: a shard's is its family's."""
+        return shard[0] if (shard := self.shard_in(table_id)) else table_id
+
     def state_of(self, table_id: str) -> TableState | None:
         """Of a table, a shard, or a family's newest shard."""
-        name, number = split_shard(table_id) or (table_id, None)
+        name, number = self.shard_in(table_id) or (table_id, None)
         if family := self.families.get(name):
             return family.newest if number is None else family.shards.get(number)
         return self.tables.get(table_id)
 
     def update(self, state: TableState) -> None:
         """Take a later reading of one table or shard."""
-        shard = split_shard(state.table_id)
+        shard = self.shard_in(state.table_id)
         if shard is None:
             self.tables[state.table_id] = state
         elif shard[0] in self.families:
@@ -161,7 +180,7 @@ class Snapshot:
 
     def remove(self, table_id: str) -> None:
         self.tables.pop(table_id, None)
-        name, number = split_shard(table_id) or ("", 0)
+        name, number = self.shard_in(table_id) or ("", 0)
         if family := self.families.get(name):
             family.shards.pop(number, None)
             if not family.shards:
@@ -169,7 +188,7 @@ class Snapshot:
 
 
 def fold(project: str, dataset: str, states: Iterable[TableState]) -> Snapshot:
-    """Sort a dataset's tables into plain ones and families."""
+    """Sort a dataset's tables into plain ones and the families of `YYYYMMDD`."""
     snapshot = Snapshot(project, dataset)
     for state in states:
         snapshot.update(state)
@@ -177,6 +196,40 @@ def fold(project: str, dataset: str, states: Iterable[TableState]) -> Snapshot:
         family.shard_count = len(family.shards)
         family.add_up()
     return snapshot
+
+
+def gathered(snapshot: Snapshot, earlier: Collection[str] = ()) -> Snapshot:
+    """With the families of the other date formats too. Those need two tables, now or `earlier`."""
+    dated: dict[str, dict[int | None, TableState]] = defaultdict(dict)
+    for name in (name for name in snapshot.tables if name[-1].isdigit()):
+        if (shard := shard_of(name)) and not shard.family.endswith("*"):
+            dated[shard.family][shard.number] = snapshot.tables[name]
+    past = {family_name(name) for name in earlier if dated and name not in snapshot.tables}
+    families = {
+        name: Family(len(own), 0, 0, _in_order(own), len(own), period_of(name))
+        for name, own in dated.items()
+        if (len(own) > 1 or name in past) and not _are_ids(name, own)
+    }
+    if not families:
+        return snapshot
+    for family in families.values():
+        family.add_up()
+    shards = {state.table_id for family in families.values() for state in family.shards.values()}
+    tables = {name: state for name, state in snapshot.tables.items() if name not in shards}
+    return replace(snapshot, tables=tables, families=snapshot.families | families)
+
+
+def _in_order(tables: Mapping[int | None, TableState]) -> dict[int, TableState]:
+    return {number: tables[number] for number in sorted(n for n in tables if n is not None)}
+
+
+def _are_ids(family: str, tables: Mapping[int | None, TableState]) -> bool:
+    """`customer_202401` is an id beside `customer_202413`, or if it is written years later."""
+    period, shards = period_of(family), _in_order(tables)
+    if not (date_format(family) or "").isalpha():  # nobody writes an id as 2024_01
+        return not shards
+    lags = (period.start(n) - own.modified.replace(tzinfo=None) for n, own in shards.items())
+    return None in tables or all(abs(lag) > NEAR for lag in lags)
 
 
 class SnapshotSet(NamedTuple):

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 States = NDArray[np.int64]
 SEEN = 0  # the first snapshot that saw this state; for an inferred one, its write time
 MODIFIED = 1  # this and ROWS count the streaming buffer, where it was read
-CREATED = 2
+CREATED = 2  # 0 for a partition, and for a shard that is gone
 ROWS = 3
 SIZE = 4
-SHARD = 5  # a slice's number, and in a family's states EPOCH_DAY more; 0 for a plain table
+SLICE = 5  # a slice's number; in a table's loads, a day's ordinal; 0 for a table as a whole
 INFERRED = 6  # 1 when rebuilt from what BigQuery remembers, not seen by a snapshot
 COLUMNS = 7
 

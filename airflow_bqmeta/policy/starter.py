@@ -8,7 +8,6 @@ from datetime import timedelta
 from statistics import median_low
 from zoneinfo import ZoneInfo
 
-from airflow_bqmeta.model.families import families_in
 from airflow_bqmeta.model.shards import GA4_INTRADAY
 from airflow_bqmeta.model.snapshots import Family, Snapshot
 from airflow_bqmeta.model.time import HOUR, day_number
@@ -52,8 +51,7 @@ def starter_policy(
         for _, state in snapshot.live()
         if (found := working_table(snapshot.ref._replace(table=state.table_id), snapshot.tables))
     )
-    shards = sum(len(own) - 1 for snapshot in watched for own in families_in(snapshot).values())
-    tables = sum(snapshot.table_count for snapshot in watched) - shards - working.total()
+    tables = sum(snapshot.table_count for snapshot in watched) - working.total()
     zone, zone_lines = _zone(watched, own_zone)
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_NAME}",
@@ -103,7 +101,7 @@ def _example_rules(snapshots: Sequence[Snapshot], zone: ZoneInfo) -> list[str]:
         (f"{snapshot.dataset}.{name}", family)
         for snapshot in snapshots
         for name, family in snapshot.families.items()
-        if family.shard_count > 1 and name != GA4_INTRADAY
+        if family.shard_count > 1 and name.endswith("*") and name != GA4_INTRADAY
     ]
     families.sort(key=lambda pair: (pair[1].newest_number, pair[1].rows), reverse=True)
     lines = []

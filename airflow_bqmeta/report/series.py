@@ -17,7 +17,7 @@ from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.json_types import Json
-from airflow_bqmeta.model.states import INFERRED, MODIFIED, ROWS, SEEN, SHARD, SIZE
+from airflow_bqmeta.model.states import INFERRED, MODIFIED, ROWS, SEEN, SIZE, SLICE
 from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR, to_seconds
 
 CHART_DAYS = 90
@@ -58,9 +58,10 @@ def load_series(loads: list[DailyLoad], target: Target, calendar: Calendar) -> J
 
 
 def write_series(target: Target, deadline: time | None, calendar: Calendar) -> Json:
-    written = target.states[:, MODIFIED]
+    own = target.loads if target.family and target.loads[-1, SLICE] else target.states
+    written = own[:, MODIFIED]
     firsts = _run_starts(written // 60) & (written >= _chart_start(target))
-    states = target.states[firsts.nonzero()[0][-MOST_WRITES:]]
+    states = own[firsts.nonzero()[0][-MOST_WRITES:]]
     if target.skip_reason or not len(states):
         return {}
     minutes = calendar.wall_seconds(states[:, MODIFIED]) // 60
@@ -74,8 +75,7 @@ def write_series(target: Target, deadline: time | None, calendar: Calendar) -> J
 
 def size_series(target: Target, calendar: Calendar) -> Json:
     """Bytes at the end of each day on which they changed, in multiples of `unit`."""
-    totals = target.history.totals if target.history else None
-    states = target.states if totals is None else totals
+    states = target.history.states if target.history else target.states
     seen = states[:, INFERRED] == 0
     times, sizes = states[:, SEEN][seen], states[:, SIZE][seen]
     if target.skip_reason or not sizes.any():
@@ -97,8 +97,8 @@ def slice_series(target: Target, findings: Sequence[Finding]) -> Json:
     period, failures = target.period, (f for f in findings if f.status is Status.FAIL)
     named = [int(one) for f in failures for one in f.slices]
     failed = period.numbers(np.array(named, np.int64))
-    is_near = period.starts(latest[:, SHARD]) <= to_seconds(target.now) + 2 * DAY
-    held = latest[is_near & (latest[:, ROWS] > 0), SHARD][-CHART_DAYS:]
+    is_near = period.starts(latest[:, SLICE]) <= to_seconds(target.now) + 2 * DAY
+    held = latest[is_near & (latest[:, ROWS] > 0), SLICE][-CHART_DAYS:]
     numbers = np.union1d(held, failed)
     return {
         "unit": "shard" if target.family else "partition",
@@ -129,7 +129,7 @@ def _inferred(days: Ints, target: Target, calendar: Calendar) -> list[int]:
     states = target.loads[target.loads[:, INFERRED] == 1]
     if not len(states):
         return []
-    own = states[:, SHARD] if states[0, SHARD] else calendar.day_numbers(states[:, MODIFIED])
+    own = states[:, SLICE] if states[0, SLICE] else calendar.day_numbers(states[:, MODIFIED])
     return _places(np.isin(days, own))
 
 

@@ -6,7 +6,8 @@ from datetime import datetime
 from airflow_bqmeta.bigquery.client import sql_name
 from airflow_bqmeta.incidents.events import CLOCK_SKEW
 from airflow_bqmeta.model.time import from_seconds
-from airflow_bqmeta.store.snapshots import IS_OWN_SQL, JUDGED_SQL, SnapshotsTable
+from airflow_bqmeta.store.migration import IS_OWN_SQL, JUDGED_SQL
+from airflow_bqmeta.store.snapshots import SnapshotsTable
 
 ByProject = dict[str, datetime]
 

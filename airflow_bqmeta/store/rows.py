@@ -8,11 +8,13 @@ from typing import Any, Literal, NamedTuple
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import DatasetHistory, TableHistory
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import Columns, SchemaRecord
-from airflow_bqmeta.model.slices import Partitioning, Slices, SliceState
+from airflow_bqmeta.model.slices import Slices, SliceState, by_number
 from airflow_bqmeta.model.snapshots import Family, Snapshot, TableState
-from airflow_bqmeta.model.states import MODIFIED, ROWS, SHARD, SIZE
-from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.states import NO_STATES
+from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.store.facts import BOOKMARK, PARTITIONING, SCHEMA, VIEW
 
 Row = dict[str, Any]
 
@@ -46,17 +48,12 @@ def changed_rows(
         old = before.tables.get(name)
         if table.gone_at is None:
             rows += _live_rows(name, old, table, snapshot, full=full)
-            rows += _changed_slices(
-                name, old.slices if old else None, table.slices, to_seconds(now)
-            )
             if view := snapshot.views.get(name):
-                rows.append({"kind": "view", "table_id": name, "detail": view.to_json()})
+                rows.append(_fact(name, VIEW, view.to_json()))
         elif old and old.gone_at is None:
             rows.append({"kind": "gone", "table_id": name})
     for name, mark in snapshot.bookmarks.items():
-        rows.append(
-            {"kind": "bookmark", "table_id": name, "detail": mark.to_json() if mark else {}}
-        )
+        rows.append(_fact(name, BOOKMARK, mark.to_json() if mark else {}))
     is_marked = before.last_run == to_seconds(now) or taker.judged != "all"
     repeated = after.snapshot_times is before.snapshot_times and not full and is_marked
     if not rows and (repeated or (before.gone and snapshot.gone)):
@@ -64,16 +61,25 @@ def changed_rows(
     return list(_stamped(snapshot, now, [_marker(snapshot, taker, full=full), *rows]))
 
 
-def whole_rows(snapshot: Snapshot, now: datetime, gone: Iterable[str]) -> Iterator[Row]:
+def whole_rows(before: Snapshot, snapshot: Snapshot, now: datetime) -> Iterator[Row]:
     """Every table and shard of an imported snapshot."""
-    rows = [_marker(snapshot, Taker("", "none"), full=True)]
+    rows, there = [_marker(snapshot, Taker("", "none"), full=True)], dict(snapshot.live())
+    gone = () if snapshot.error else (name for name, _ in before.live() if name not in there)
     rows += ({"kind": "gone", "table_id": name} for name in gone)
     rows += map(_table_row, snapshot.tables.values())
     for name, family in snapshot.families.items():
-        rows += [_family_row(name, family), *map(_table_row, family.shards.values())]
-    for name, (partitioning, states, modified, _) in snapshot.slices.items():
-        total = (snapshot.families.get(name) or snapshot.tables[name]).rows
-        rows += _slice_rows(name, partitioning, states, modified, total)
+        reading, earlier = family.reading(), before.families.get(name)
+        assert reading.whole_from is not None
+        dropped = (n for n in earlier.shards if n >= reading.whole_from) if earlier else ()
+        states = dict.fromkeys(dropped, SliceState(0, 0, reading.table_modified)) | reading.states
+        rows += [_family_row(name, family), *_slice_rows(name, family.period, states, family)]
+    for name, own in snapshot.slices.items():
+        assert own.partitioning
+        total = snapshot.tables[name].rows
+        rows.append(
+            _partitioning(name, Slices(own.partitioning, NO_STATES, own.table_modified, total))
+        )
+        rows += _slice_rows(name, own.partitioning.period, own.states)
     return _stamped(snapshot, now, rows)
 
 
@@ -81,61 +87,52 @@ def schema_row(ref: TableRef, now: datetime, record: SchemaRecord, columns: Colu
     """With no columns, it says that the schema is still to be read."""
     detail: Row = {"digest": record.digest, "changes": record.changes}
     detail |= {"unread": True} if columns is None else {"columns": columns}
-    row = {"kind": "schema", "table_id": ref.table, "detail": detail}
+    row = _fact(ref.table, SCHEMA, detail)
     return next(_stamped(Snapshot(ref.project, ref.dataset), now, [row]))
 
 
 def _live_rows(
     name: str, old: TableHistory | None, new: TableHistory, snapshot: Snapshot, *, full: bool
 ) -> Iterator[Row]:
+    family, slices, earlier = snapshot.families.get(name), new.slices, old and old.slices
     restate = full or old is None or old.gone_at is not None or old.expires != new.expires
-    # Only a listing shows the expiration time, so rows in between carry the last one known.
-    expires = {"expiration_time": _time(from_seconds(new.expires))} if new.expires else {}
-    family = snapshot.families.get(name)
-    if family is None:
-        yield from (_table_row(s) | {"kind": "inferred"} for s in snapshot.earlier.get(name, ()))
-        if restate or (old and new.states is not old.states):
-            yield _table_row(snapshot.tables[name]) | expires
-        return
-    if restate or (old and new.totals is not old.totals):
-        yield _family_row(name, family) | expires
-    added = new.states[len(old.states) if old else 0 :, SHARD] - EPOCH_DAY
-    days = {*added.tolist(), *([family.newest_number] if restate else [])}
-    yield from (_table_row(family.shards[day]) for day in sorted(days & family.shards.keys()))
+    yield from (_table_row(s) | {"kind": "inferred"} for s in snapshot.earlier.get(name, ()))
+    if restate or (old and (new.states is not old.states or new.shard_count != old.shard_count)):
+        # Only a listing shows the expiration time, so rows in between carry the last one known.
+        expires = {"expiration_time": _time(from_seconds(new.expires))} if new.expires else {}
+        yield (_family_row(name, family) if family else _table_row(snapshot.tables[name])) | expires
+    if slices is not earlier and not family:
+        yield _partitioning(name, slices)
+    if slices:
+        period = slices.partitioning.period
+        known = len(earlier.states) if earlier and earlier.partitioning.period is period else 0
+        changed = by_number(slices.states[known:])
+        if family and restate:  # so the window always has a shard
+            changed.setdefault(family.newest_number, SliceState(0, 0, 0))
+        yield from _slice_rows(name, period, changed, family)
 
 
-def _changed_slices(name: str, old: Slices | None, new: Slices | None, now: int) -> Iterator[Row]:
-    if new is None:
-        yield from _slice_rows(name, None, {}, now, 0) if old else ()
-    elif new is not old:
-        is_continued = old and old.partitioning.period is new.partitioning.period
-        added = new.states[len(old.states) if old and is_continued else 0 :]
-        states = {
-            n: SliceState(*own) for n, *own in added[:, [SHARD, ROWS, SIZE, MODIFIED]].tolist()
-        }
-        yield from _slice_rows(name, new.partitioning, states, new.table_modified, new.total)
+def _partitioning(name: str, slices: Slices | None) -> Row:
+    """With None, it says that the table is no longer partitioned."""
+    read = {"modified": slices.table_modified, "rows": slices.total} if slices else {}
+    return _fact(name, PARTITIONING, read | (slices.partitioning.to_json() if slices else {}))
 
 
 def _slice_rows(
-    name: str,
-    partitioning: Partitioning | None,
-    states: Mapping[int, SliceState],
-    table_modified: int,
-    total: int,
+    name: str, period: Period, states: Mapping[int, SliceState], family: Family | None = None
 ) -> Iterator[Row]:
-    read = {"modified": table_modified, "rows": total}
-    detail = read | (partitioning.to_json() if partitioning else {})
-    yield {"kind": "partitioning", "table_id": name, "detail": detail}
-    for number, (rows, size, modified) in states.items() if partitioning else ():
-        assert partitioning
-        yield {
-            "kind": "partition",
-            "table_id": name,
-            "last_modified_time": _time(from_seconds(modified)),
-            "row_count": rows,
-            "size_bytes": size,
-            "detail": {"id": partitioning.period.id(number)},
-        }
+    """A shard that is there has all the columns of a table."""
+    for number, (rows, size, modified, _) in states.items():
+        if family and number in family.shards:
+            figures = _table_row(family.shards[number])
+        else:
+            written = _time(from_seconds(modified))
+            figures = {"last_modified_time": written, "row_count": rows, "size_bytes": size}
+        yield figures | {"kind": "slice", "table_id": name, "slice_id": period.id(number)}
+
+
+def _fact(name: str, fact: str, detail: Row) -> Row:
+    return {"kind": "fact", "table_id": name, "fact": fact, "detail": detail}
 
 
 def _marker(snapshot: Snapshot, taker: Taker, *, full: bool) -> Row:
@@ -167,10 +164,7 @@ def _table_row(state: TableState) -> Row:
 
 
 def _family_row(name: str, family: Family) -> Row:
-    """The newest shard's times, with the totals of all."""
-    totals = {"row_count": family.rows, "size_bytes": family.size, "streaming_rows": None}
-    own = {"kind": "family", "table_id": name, "shard_count": family.shard_count}
-    return _table_row(family.newest) | totals | own
+    return _table_row(family.whole) | {"table_id": name, "shard_count": family.shard_count}
 
 
 def _stamped(snapshot: Snapshot, now: datetime, rows: Iterable[Row]) -> Iterator[Row]:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta, tzinfo
 
-from airflow_bqmeta.bigquery.catalog import SHARD_DAY_SQL
-from airflow_bqmeta.bigquery.client import BigQuery, sql_name
+from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import history_start
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import from_millis, from_seconds, to_seconds
+from airflow_bqmeta.store.migration import ADDED_COLUMNS, migrate, rows_sql
 from airflow_bqmeta.store.table import FORMAT_LABEL, Layout, RowBatch, StoredTable
 
 SNAPSHOTS = Layout(
@@ -22,6 +22,8 @@ SNAPSHOTS = Layout(
         "project_id": "STRING!",
         "dataset_id": "STRING!",
         "table_id": "STRING",
+        "slice_id": "STRING",
+        "fact": "STRING",
         "table_type": "STRING",
         "creation_time": "TIMESTAMP",
         "last_modified_time": "TIMESTAMP",
@@ -35,11 +37,13 @@ SNAPSHOTS = Layout(
     },
     partitioning=("snapshot_at", "DAY"),
     clustering=("project_id", "dataset_id", "table_id"),
+    added=ADDED_COLUMNS,
 )
 
-# A dataset's own row says who took the snapshot. One of format 1 counts for every policy.
-IS_OWN_SQL = "IFNULL(JSON_VALUE(detail, '$.policy'), @policy) = @policy"
-JUDGED_SQL = "IFNULL(JSON_VALUE(detail, '$.judged'), 'all')"
+# Both count the streaming buffer.
+WRITTEN_SQL = """COALESCE(GREATEST(last_modified_time, streaming_oldest_time),
+    last_modified_time, snapshot_at)"""
+ROWS_SQL = "IFNULL(row_count, 0) + IFNULL(streaming_rows, 0)"
 PAUSE_LABEL = "bqmeta_pause"
 PAUSE_BRIDGED = timedelta(days=15)  # as long as damage is reported
 
@@ -50,6 +54,11 @@ class SnapshotsTable(StoredTable):
         self._zone = zone
         self.outlived_by_view = False  # `daily` is older, so an earlier `snapshots` was lost
 
+    @property
+    def rows_sql(self) -> str:
+        """What a query selects from. It is known once `exists` has been asked."""
+        return rows_sql(self)
+
     def window_start(self, now: datetime, calendar: Calendar) -> datetime:
         """After a pause that was longer than the window, it reaches back over that pause."""
         pause = re.fullmatch(r"(\d{1,10})-(\d{1,10})", self.label(PAUSE_LABEL) or "")
@@ -59,41 +68,47 @@ class SnapshotsTable(StoredTable):
 
     def note_pause(self, last: datetime, now: datetime) -> None:
         """It is stored as a label, which every reader gets at no cost."""
-        self.set_label(PAUSE_LABEL, f"{to_seconds(last)}-{to_seconds(now)}")
+        self.update({"labels": {PAUSE_LABEL: f"{to_seconds(last)}-{to_seconds(now)}"}})
 
     def record(self, batch: RowBatch, location: Callable[[], str]) -> None:
+        if batch.rows and self.exists():
+            migrate(self)
         self.write(batch, location)
         if batch.rows:
-            self._keep_daily_view()
-        if "partition" in batch.kinds and not self.bigquery.find(
-            self.ref._replace(table="partitions")
-        ):
-            view = {"query": partitions_sql(self.ref), "useLegacySql": False}
-            description = "One row for each change to a partition or a shard."
-            self.create_beside("partitions", {"description": description, "view": view})
-
-    def _keep_daily_view(self) -> None:
-        ref = self.ref._replace(table="daily")
-        view = {"query": daily_sql(self.ref, self._zone), "useLegacySql": False}
-        found = self.bigquery.find(ref)
-        if found and self.created and FORMAT_LABEL in found.get("labels", {}):
-            self.outlived_by_view = from_millis(found["creationTime"]) < self.created
-        if found is None:
             description = "One row per table and local day, from that day's last snapshot."
-            self.create_beside(ref.table, {"description": description, "view": view})
-        elif FORMAT_LABEL in found.get("labels", {}) and found["view"]["query"] != view["query"]:
-            self.patch(ref, {"view": view})  # the time zone changed
+            made = self._keep_view("daily", description, daily_sql(self.rows_sql, self._zone))
+            self.outlived_by_view = bool(made and self.created and made < self.created)
+        if "slice" in batch.kinds:
+            description = "One row for each change to a partition or a shard."
+            self._keep_view("partitions", description, partitions_sql(self.rows_sql))
+
+    def _keep_view(self, name: str, description: str, sql: str) -> datetime | None:
+        """Gives the time when it was made, if ours was there already."""
+        ref, view = self.ref._replace(table=name), {"query": sql, "useLegacySql": False}
+        found = self.bigquery.find(ref)
+        if found is None:
+            self.create_beside(name, {"description": description, "view": view})
+        elif FORMAT_LABEL in found.get("labels", {}):
+            if found["view"]["query"] != sql:  # as when the time zone has changed
+                self.patch(ref, {"view": view})
+            return from_millis(found["creationTime"])
+        return None
 
 
-def partitions_sql(snapshots: TableRef) -> str:
+def partitions_sql(rows: str) -> str:
+    """A slice is recorded again before it would leave the window, which is no change."""
     return f"""\
-SELECT snapshot_at, project_id, dataset_id, table_id, JSON_VALUE(detail, '$.id') AS partition_id,
-  last_modified_time, row_count, size_bytes
-FROM {sql_name(snapshots)}
-WHERE kind = 'partition'"""
+SELECT MIN(snapshot_at) AS snapshot_at, project_id, dataset_id, table_id, slice_id AS partition_id,
+  written AS last_modified_time, held AS row_count, size_bytes
+FROM (
+  SELECT *, TIMESTAMP_SECONDS(UNIX_SECONDS({WRITTEN_SQL})) AS written, {ROWS_SQL} AS held
+  FROM {rows}
+  WHERE kind = 'slice'
+)
+GROUP BY project_id, dataset_id, table_id, slice_id, written, held, size_bytes"""
 
 
-def daily_sql(snapshots: TableRef, zone: tzinfo) -> str:
+def daily_sql(rows: str, zone: tzinfo) -> str:
     """A family is one row, with the totals of its shards."""
     return f"""\
 SELECT insert_date, project_id, dataset_id, table_id,
@@ -107,8 +122,8 @@ FROM (
   FROM (
     SELECT DATE(snapshot_at, '{zone}') AS insert_date, snapshot_at, kind, project_id,
       dataset_id, table_id, creation_time, last_modified_time, row_count, size_bytes
-    FROM {sql_name(snapshots)}
-    WHERE kind IN ('table', 'family', 'gone') AND {SHARD_DAY_SQL} IS NULL
+    FROM {rows}
+    WHERE kind IN ('table', 'gone')
   )
 )
 WHERE place = 1 AND kind != 'gone'"""

@@ -1,22 +1,37 @@
 """Reads the whole history back as the snapshots that made it, oldest first, at any size."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
-from airflow_bqmeta.bigquery.catalog import SHARD_DAY_SQL
 from airflow_bqmeta.bigquery.client import sql_name
-from airflow_bqmeta.model.history import DatasetHistory, table_state
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import stored_name
-from airflow_bqmeta.model.slices import SliceReading, SliceState
-from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, TableState, fold
-from airflow_bqmeta.model.states import INFERRED, MODIFIED, ROWS, SHARD, SIZE
-from airflow_bqmeta.model.time import EPOCH, from_micros
-from airflow_bqmeta.store.decoder import decode, packed_sql
-from airflow_bqmeta.store.snapshots import SnapshotsTable
+from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.shards import family_name, is_family, period_of, shard_name
+from airflow_bqmeta.model.slices import Partitioning, SliceReading, SliceState
+from airflow_bqmeta.model.snapshots import (
+    TABLE,
+    DatasetFacts,
+    Family,
+    Snapshot,
+    SnapshotSet,
+    TableState,
+)
+from airflow_bqmeta.model.time import EPOCH, from_micros, to_seconds
+from airflow_bqmeta.model.views import ViewRecord
+from airflow_bqmeta.store.facts import (
+    DETAIL_SQL,
+    PARTITIONING,
+    SCHEMA,
+    VIEW,
+    passed_over,
+    schema_of,
+)
+from airflow_bqmeta.store.snapshots import ROWS_SQL, WRITTEN_SQL, SnapshotsTable
 
 ROWS_PER_QUERY = 500_000  # BigQuery sorts a result on one worker
 
@@ -24,14 +39,29 @@ ROWS_PER_QUERY = 500_000  # BigQuery sorts a result on one worker
 def read_snapshots(table: SnapshotsTable, projects: Sequence[str]) -> Iterator[SnapshotSet]:
     if not table.exists():
         return
-    sql = packed_sql(table.ref, "snapshot_at >= @first AND snapshot_at < @stop", exact=True)
+    sql = f"""\
+SELECT UNIX_MICROS(snapshot_at) AS micros, project_id, dataset_id, kind, table_id,
+  IF(kind = 'slice', slice_id, IFNULL(fact, table_type)) AS what,
+  IF(kind IN ('table', 'inferred', 'slice'), CONCAT(
+    CAST(IFNULL(UNIX_MICROS(creation_time), 0) AS STRING), ',',
+    CAST(UNIX_MICROS({WRITTEN_SQL}) AS STRING), ',',
+    CAST({ROWS_SQL} AS STRING), ',', CAST(IFNULL(size_bytes, 0) AS STRING), ',',
+    CAST(IFNULL(UNIX_MICROS(expiration_time), 0) AS STRING), ',',
+    CAST(IFNULL(shard_count, 0) AS STRING)), {DETAIL_SQL}) AS said
+FROM {table.rows_sql}
+WHERE project_id IN UNNEST(@projects) AND snapshot_at >= @first AND snapshot_at < @stop
+ORDER BY micros, project_id, dataset_id, IFNULL(table_id, ''), kind DESC,
+  last_modified_time, creation_time"""
     replicas: dict[TableRef, _Replica] = defaultdict(_Replica)
     for first, stop in _stretches(table):
         rows = table.bigquery.query(
             sql, table.location, first=first, stop=stop, projects=list(projects)
         )
         for micros, own in groupby(rows, itemgetter(0)):
-            snapshots = [replicas[news.ref].apply(news) for news in decode(own, exact=True)]
+            snapshots = [
+                replicas[TableRef(*place)].apply(Snapshot(*place), news)
+                for place, news in groupby(own, itemgetter(1, 2))
+            ]
             yield SnapshotSet(from_micros(micros), snapshots, whole=False)
 
 
@@ -53,31 +83,34 @@ def recorded_spans(
     table: SnapshotsTable, projects: Sequence[str]
 ) -> dict[TableRef, dict[str, tuple[datetime, datetime]]]:
     """By dataset, the times of each table's or family's first and last rows."""
+    spans: dict[TableRef, dict[str, tuple[datetime, datetime]]] = defaultdict(dict)
+    if not table.exists():
+        return spans
     sql = f"""\
 SELECT project_id, dataset_id, table_id,
   UNIX_MICROS(MIN(snapshot_at)), UNIX_MICROS(MAX(snapshot_at))
-FROM {sql_name(table.ref)}
-WHERE project_id IN UNNEST(@projects) AND kind IN ('table', 'family') AND {SHARD_DAY_SQL} IS NULL
+FROM {table.rows_sql}
+WHERE project_id IN UNNEST(@projects) AND kind = 'table'
 GROUP BY project_id, dataset_id, table_id"""
-    spans: dict[TableRef, dict[str, tuple[datetime, datetime]]] = defaultdict(dict)
-    if table.exists():
-        rows = table.bigquery.query(sql, table.location, projects=list(projects))
-        for project, dataset, name, first, last in rows:
-            spans[TableRef(project, dataset)][name] = from_micros(first), from_micros(last)
+    rows = table.bigquery.query(sql, table.location, projects=list(projects))
+    for project, dataset, name, *micros in rows:
+        own, name = spans[TableRef(project, dataset)], family_name(name)
+        times = [*map(from_micros, micros), *own.get(name, ())]
+        own[name] = min(times), max(times)
     return spans
 
 
 def undated_tables(table: SnapshotsTable, projects: Sequence[str]) -> list[str]:
     """Those with a row that lacks one of its times, which only an edit by hand can cause."""
+    if not table.exists():
+        return []
     sql = f"""\
 SELECT DISTINCT CONCAT(project_id, '.', dataset_id, '.', IFNULL(table_id, '*')) AS name
-FROM {sql_name(table.ref)}
-WHERE project_id IN UNNEST(@projects) AND kind IN ('table', 'family')
+FROM {table.rows_sql}
+WHERE project_id IN UNNEST(@projects) AND kind = 'table'
   AND (creation_time IS NULL OR last_modified_time IS NULL)
 ORDER BY name"""
-    rows = (
-        table.bigquery.query(sql, table.location, projects=list(projects)) if table.exists() else ()
-    )
+    rows = table.bigquery.query(sql, table.location, projects=list(projects))
     return [name for (name,) in rows]
 
 
@@ -98,40 +131,88 @@ class _Replica:
     """One dataset, kept up to date with what each snapshot added to its history."""
 
     def __init__(self) -> None:
-        self._states: dict[str, TableState] = {}
-        self._totals: dict[str, list[int]] = {}
+        self._tables: dict[str, tuple[TableState, int]] = {}  # each with its number of shards
+        self._shards: dict[str, dict[int, TableState]] = defaultdict(dict)
+        self._changed_from: dict[str, int] = {}  # the oldest shard that the day has recorded
 
-    def apply(self, news: DatasetHistory) -> Snapshot:
-        if news.error:
-            return Snapshot(news.project, news.dataset, error=news.error)
-        if news.last_full or news.gone:
-            self._states, self._totals = {}, {}
-        if gone := {name for name, table in news.tables.items() if table.gone_at}:
-            self._states = {n: s for n, s in self._states.items() if stored_name(n) not in gone}
-        earlier = defaultdict(list)
-        for name, table in news.tables.items():
-            for row in table.states.tolist():
-                state = table_state(name, row, table, from_micros)
-                if row[INFERRED]:
-                    earlier[name].append(state)
+    def apply(self, snapshot: Snapshot, rows: Iterable[list[Any]]) -> Snapshot:
+        partitions: dict[str, dict[int, SliceState]] = defaultdict(dict)
+        for micros, _, _, kind, name, what, said in rows:  # a dataset's own row comes first
+            with passed_over([], ""):
+                if name is None:
+                    self._take_own_row(snapshot, kind, json.loads(said or "null") or {})
+                elif kind == "fact":
+                    _take_fact(snapshot, name, what, int(micros) // 10**6, said, partitions[name])
+                elif kind == "gone":
+                    self._tables.pop(name, None)
+                elif kind == "slice":
+                    self._take_slice(name, what, said, partitions[name])
+                elif kind == "inferred":
+                    snapshot.earlier.setdefault(name, []).append(_state(name, what, said)[0])
                 else:
-                    self._states[name] = state
-            if table.totals is not None:
-                self._totals[name] = table.totals[-1, ROWS:INFERRED].tolist()
-        snapshot = fold(news.project, news.dataset, self._states.values())
-        snapshot.gone, snapshot.listed = news.gone, bool(news.last_full)
-        snapshot.earlier.update(earlier)
-        snapshot.facts = news.facts if news.facts.location else None
-        snapshot.schemas = {name: t.schema for name, t in news.tables.items() if t.schema}
-        snapshot.views = {name: t.view for name, t in news.tables.items() if t.view}
-        for name, table in news.tables.items():
-            if slices := table.slices:
-                rows = slices.states[:, [SHARD, ROWS, SIZE, MODIFIED]].tolist()
-                states = {number: SliceState(*own) for number, *own in rows}
-                snapshot.slices[name] = SliceReading(
-                    slices.partitioning, states, slices.table_modified
-                )
-        for name, family in snapshot.families.items():
-            if name in self._totals:
-                family.rows, family.size, family.shard_count = self._totals[name]
+                    self._tables[name] = _state(name, what, said)
+        for name, (state, shard_count) in () if snapshot.error else self._tables.items():
+            if not shard_count:
+                snapshot.tables[name] = state
+            elif shards := self._listed(name, shard_count):
+                figures = shard_count, state.rows, state.size
+                snapshot.families[name] = Family(*figures, shards, len(shards), period_of(name))
         return snapshot
+
+    def _take_own_row(self, snapshot: Snapshot, kind: str, detail: dict[str, Any]) -> None:
+        snapshot.gone, snapshot.listed = kind == "gone", snapshot.listed or kind == "full"
+        if kind in ("full", "gone"):
+            self._tables, self._changed_from = {}, {}
+        if kind == "unreadable":
+            snapshot.error = detail.get("problem") or "could not be read"
+        if "dataset" in detail:
+            snapshot.facts = DatasetFacts(**detail["dataset"])
+
+    def _take_slice(
+        self, name: str, slice_id: str, said: str, partitions: dict[int, SliceState]
+    ) -> None:
+        dated = Period.of_id(slice_id)
+        if dated is None:
+            return
+        number, (state, _) = dated[0].number(dated[1]), _state(name, TABLE, said)
+        if not is_family(name):
+            partitions[number] = SliceState(state.rows, state.size, to_seconds(state.modified))
+            return
+        shards, has_creation = self._shards[name], not said.startswith("0,")
+        known = shards.pop(number, None)
+        if has_creation or state.rows:
+            created = known.created if known and not has_creation else state.created
+            kind = self._tables[name][0].type if name in self._tables else TABLE
+            shards[number] = state._replace(
+                table_id=shard_name(name, number), created=created, type=kind
+            )
+        else:  # the shard before it shows that this one is gone, and not only left out
+            number = max((n for n in shards if n < number), default=number)
+        self._changed_from[name] = min(number, self._changed_from.get(name, number))
+
+    def _listed(self, name: str, shard_count: int) -> dict[int, TableState]:
+        """Of a `YYYYMMDD` family, which a run reads only in part, just those that it needs."""
+        shards = self._shards[name]
+        numbers = sorted(shards)[-shard_count:]
+        first = self._changed_from.get(name, 0) if name.endswith("*") else min(numbers, default=0)
+        return {n: shards[n] for n in numbers if n >= min(first, numbers[-1])}
+
+
+def _state(name: str, table_type: str | None, said: str) -> tuple[TableState, int]:
+    created, written, rows, size, expires, shard_count = map(int, said.split(","))
+    times = from_micros(created or written), from_micros(written)
+    ends = from_micros(expires) if expires else None
+    return TableState(name, *times, rows, size, table_type or TABLE, ends), shard_count
+
+
+def _take_fact(
+    snapshot: Snapshot, name: str, fact: str, at: int, said: str, partitions: dict[int, SliceState]
+) -> None:
+    detail = json.loads(said)
+    if fact == SCHEMA and (schema := schema_of(at, detail)):
+        snapshot.schemas[name] = schema
+    elif fact == VIEW:
+        snapshot.views[name] = ViewRecord.from_json(detail)
+    elif fact == PARTITIONING and not is_family(name):
+        modified = int(detail.get("modified", 0))
+        snapshot.slices[name] = SliceReading(Partitioning.from_json(detail), partitions, modified)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_LABEL = "bqmeta_format"
 _MOST_SUFFIXES = 50
 _POLL_SECONDS = (0.2, 5.0)  # the first wait for a load job, and the longest
@@ -38,6 +38,7 @@ class Layout:
     columns: Mapping[str, str]  # name to type; `!` after a type marks a required column
     partitioning: tuple[str, str] | None = None  # the column, and DAY or MONTH
     clustering: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()  # the columns that a table lacks until it is migrated
     is_replaced: bool = False  # by each load; any other is only ever appended to
 
     def resource(self) -> Json:
@@ -102,8 +103,12 @@ class StoredTable:
         return from_millis(self._resource.get("creationTime", 0)) if self._resource else None
 
     @property
+    def fields(self) -> list[Json]:
+        return list((self._resource or {})["schema"]["fields"])
+
+    @property
     def column_names(self) -> list[str]:
-        return [field["name"] for field in (self._resource or {})["schema"]["fields"]]
+        return [field["name"] for field in self.fields]
 
     @property
     def modified(self) -> str | None:
@@ -126,11 +131,12 @@ class StoredTable:
         value: str | None = (self._resource or {}).get("labels", {}).get(name)
         return value
 
-    def set_label(self, name: str, value: str) -> None:
+    def update(self, changes: Json) -> None:
+        """Labels that `changes` does not name stay as they are."""
         assert self._resource
-        labels = self._resource.get("labels", {}) | {name: value}
-        self.patch(self.ref, {"labels": labels})
-        self._resource["labels"] = labels
+        labels = self._resource.get("labels", {}) | changes["labels"]
+        self.patch(self.ref, changes | {"labels": labels})
+        self._resource |= changes | {"labels": labels}
 
     def write(self, batch: RowBatch, location: Callable[[], str]) -> None:
         """Write all the rows or none, and never twice. `location` places a new dataset."""
@@ -146,12 +152,12 @@ class StoredTable:
     def _accepted(self, resource: Json) -> Json:
         label = resource.get("labels", {}).get(FORMAT_LABEL)
         columns = {field["name"] for field in resource.get("schema", {}).get("fields", ())}
-        if label not in (None, str(FORMAT)):
+        if label not in (None, *map(str, range(1, FORMAT + 1))):
             raise ServiceError(
                 f"{self.ref} has format {label}, and this version of bqmeta knows format {FORMAT}; "
                 "upgrade airflow-provider-bqmeta"
             )
-        if not columns >= self.layout.columns.keys():
+        if not columns.union(self.layout.added) >= self.layout.columns.keys():
             raise ServiceError(
                 f"{self.ref} is not a table of bqmeta's; set `history` to another dataset"
             )

@@ -182,7 +182,7 @@ def recorded(cli, scene):
 
 
 def test_an_edited_schema_row_is_named_and_the_rest_works(cli, recorded):
-    recorded("detail = JSON '{}' WHERE kind = 'schema'")
+    recorded("detail = JSON '{}' WHERE fact = 'schema'")
     found = cli.json("run", now=NOW + DAY)["findings"]
     assert {f["table"] for f in found if f["check"] == "freshness"} == {"p.d.a", "p.d.b"}
     [named] = [f["message"] for f in found if f["check"] == "history"]

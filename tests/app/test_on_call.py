@@ -306,7 +306,7 @@ def test_a_row_that_cannot_be_read_is_named_once_and_stops_nothing(cli, late, he
 def test_so_is_a_row_of_the_history(cli, late, heard, kind, detail):
     cli("snapshot", now=T0 - 2 * HOUR)
     place = {"project_id": "p", "dataset_id": "d", "table_id": "t", "snapshot_id": "x"}
-    row = {"snapshot_at": str(T0 - HOUR), "kind": kind, "detail": detail, **place}
+    row = {"snapshot_at": str(T0 - HOUR), "kind": "fact", "fact": kind, "detail": detail, **place}
     Session(policy(), now=T0).snapshots_table.write(RowBatch([row]), str)
     cli("run", now=T0)
     [text] = heard()

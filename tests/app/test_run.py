@@ -136,7 +136,7 @@ def test_a_newer_format_is_refused_and_left_alone(cli, scene, heard):
     cli("run", now=T0)
     client = default_connection("p").new_client()
     table = client.get_table("p.bqmeta.events")
-    table.labels = {"bqmeta_format": "2"}
+    table.labels = {"bqmeta_format": "3"}
     client.update_table(table, ["labels"])
     cli("run", now=T0 + HOUR)
     assert "upgrade" in heard()[-1]

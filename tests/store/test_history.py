@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -10,6 +11,7 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import default_connection
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.store import recent
 from tests.builders import policy, utc
 
 NOW = utc("2026-06-10T09:00")
@@ -19,7 +21,7 @@ SNAPSHOTS = "/bigquery/v2/projects/p/datasets/bqmeta/tables/snapshots"
 
 def stored(scene):
     rows = scene.query(
-        "SELECT kind, table_id FROM `p.bqmeta.snapshots` WHERE kind != 'schema' "
+        "SELECT kind, table_id FROM `p.bqmeta.snapshots` WHERE kind != 'fact' "
         "ORDER BY snapshot_at, kind, table_id"
     )
     return [(row["kind"], row["table_id"]) for row in rows]
@@ -58,7 +60,7 @@ def test_the_history_is_made_where_most_datasets_are(cli, scene, sandbox):
     cli.policy(timezone="Asia/Tokyo")
     cli("snapshot", now=NOW + 8 * HOUR)
     made = requests.get(sandbox.url + SNAPSHOTS, timeout=9).json()
-    assert (made["location"], made["labels"]) == ("asia-northeast1", {"bqmeta_format": "1"})
+    assert (made["location"], made["labels"]) == ("asia-northeast1", {"bqmeta_format": "2"})
     row = scene.query("SELECT * FROM `p.bqmeta.daily`")[0]
     assert (row["insert_date"].day, row["last_modified_time"].hour) == (11, 18)
     assert cli.json("snapshot", now=NOW + 9 * HOUR)["summary"]["tables"] == 3  # not our own
@@ -98,11 +100,11 @@ def test_a_deleted_history_is_made_again_with_the_same_rows(cli, scene, one_tabl
 
 def test_a_newer_format_is_refused_and_left_alone(cli, scene, sandbox, one_table):
     cli("snapshot", now=NOW)
-    requests.patch(sandbox.url + SNAPSHOTS, json={"labels": {"bqmeta_format": "2"}}, timeout=9)
+    requests.patch(sandbox.url + SNAPSHOTS, json={"labels": {"bqmeta_format": "3"}}, timeout=9)
     for command in ("snapshot", "check"):
         result = cli(command, now=NOW + DAY)
         assert result.exit_code == 3
-        assert "format 2" in result.stdout
+        assert "format 3" in result.stdout
     assert len(stored(scene)) == 2
 
 
@@ -243,3 +245,58 @@ def test_an_export_keeps_fractions_of_a_second_and_each_shards_expiration(cli):
     (cli.folder / "h.csv").write_text("\n".join([header, *lines]))
     cli("history", "import", "h.csv", now=NOW)
     assert cli("history", "export").stdout.splitlines() == [header, *lines]
+
+
+def test_of_a_table_that_is_rebuilt_whole_only_the_changed_partitions_are_stored(cli, scene):
+    days = [NOW - n * DAY for n in range(200)]
+    for hour in range(3):
+        at, sizes = NOW + hour * HOUR, dict.fromkeys(days, 100) | {days[50]: 100 + hour}
+        parts = [{"id": f"{day:%Y%m%d}", "rows": sizes[day], "modified": at} for day in days]
+        scene.table("p.d.t", sum(sizes.values()), at, partitions=parts)
+        cli("snapshot", now=at)
+    assert stored(scene).count(("slice", "t")) == 200 + 2 + 2  # that one, and the newest
+
+
+def test_of_hourly_shards_only_the_new_ones_are_stored(cli, scene):
+    def shard(at):
+        return {"name": f"p.d.log_{at:%Y%m%d%H}", "rows": 9, "modified": at, "created": at}
+
+    scene.tables(shard(NOW - n * HOUR) for n in range(300))
+    cli("snapshot", now=NOW)
+    scene.tables(shard(NOW + n * HOUR) for n in range(1, 25))
+    cli("snapshot", now=NOW + DAY)
+    family = "log_YYYYMMDDHH"
+    assert Counter(stored(scene)) == {
+        ("full", None): 2,
+        ("table", family): 2,
+        ("slice", family): 324,
+    }
+
+
+def test_a_long_history_comes_in_cells_of_a_limited_size(cli, scene, monkeypatch):
+    for day in range(6):
+        at = NOW + day * DAY
+        scene.table("p.d.t", 100 * day, at)
+        scene.table(f"p.d.e_{at:%Y%m%d}", 50, at, at)
+        cli("snapshot", now=at)
+    whole = cli.json("check", "--all", now=at)
+    monkeypatch.setattr(recent, "STATES_PER_CELL", 2)
+    assert cli.json("check", "--all", now=at) == whole
+    table = Session(policy()).snapshots_table
+    assert table.exists()
+    sql = recent.packed_sql(table.rows_sql, "TRUE")
+    assert (
+        max(int(row[4]) for row in table.bigquery.query(sql, "US", projects=["p"], policy="")) == 2
+    )
+
+
+def test_a_table_that_turns_out_to_be_a_shard_hands_its_past_to_the_family(cli, scene):
+    first = utc("2026-05-01T06:00")
+    for day in range(33):
+        at = first + day * DAY
+        rows = 1000 * at.day if day < 32 else 1100
+        scene.table(f"p.d.web_{at:%Y%m}", rows, at, at.replace(day=1))
+        found = cli.json("run", now=at + HOUR)["findings"] if day > 19 else []
+        assert [(f["table"], f["check"]) for f in found] == [("p.d.web_YYYYMM", "growth")][
+            : day // 32
+        ]

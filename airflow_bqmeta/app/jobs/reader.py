@@ -17,6 +17,7 @@ from airflow_bqmeta.checks.load import SAME_WRITE
 from airflow_bqmeta.lineage.graph import Trace, build_lineage
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.findings import INPUTS, LOAD
+from airflow_bqmeta.model.job_loads import steady_name
 from airflow_bqmeta.model.jobs import (
     LINEAGE_WINDOW,
     Job,
@@ -25,7 +26,6 @@ from airflow_bqmeta.model.jobs import (
     JobsError,
     looks_temporary,
 )
-from airflow_bqmeta.model.loads import steady_name
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.policy.plan import Plan

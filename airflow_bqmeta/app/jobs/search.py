@@ -16,11 +16,10 @@ from airflow_bqmeta.bigquery.client import PAGE_ITEMS, BigQuery
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import child_jobs, get_job, list_jobs
 from airflow_bqmeta.bigquery.jobs_view import Indexed, latest_loads
+from airflow_bqmeta.model.job_loads import HANDOVER, PARTITION_STANDS, as_committed
 from airflow_bqmeta.model.jobs import LOAD_WINDOW, LONGEST_JOB, Job, JobKind
-from airflow_bqmeta.model.loads import HANDOVER, PARTITION_STANDS
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import ONE_DAY
-from airflow_bqmeta.model.transactions import as_committed
 from airflow_bqmeta.model.working_tables import real_table
 
 LISTED_PAGES = 3

@@ -1,13 +1,11 @@
 """What the live read says of the tables that jobs name."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 
-from airflow_bqmeta.model.families import families_in, live_family
+from airflow_bqmeta.model.job_loads import loads_by_table
 from airflow_bqmeta.model.jobs import Job, looks_temporary, monitored
-from airflow_bqmeta.model.loads import loads_by_table
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import family_name, is_family
+from airflow_bqmeta.model.shards import is_family
 from airflow_bqmeta.model.snapshots import TABLE, Snapshot, TableState
 from airflow_bqmeta.model.working_tables import real_table
 from airflow_bqmeta.policy.scope import Scope
@@ -17,20 +15,10 @@ class LiveTables:
     def __init__(self, scope: Scope, snapshots: Mapping[TableRef, Snapshot]) -> None:
         self._scope, self._snapshots = scope, snapshots
 
-    @cached_property
-    def _families(self) -> dict[TableRef, TableState]:
-        """The newest shard of each family that a snapshot holds as single tables."""
-        return {
-            snapshot.ref._replace(table=name): family.newest
-            for snapshot in self._snapshots.values()
-            for name, members in families_in(snapshot).items()
-            if (family := live_family(name, members, snapshot.tables))
-        }
-
     def monitored(self, ref: TableRef) -> TableRef:
         """The name that findings use: the family's for a shard, else the table's own."""
-        family = ref._replace(table=family_name(ref.table))
-        return family if family in self._families else monitored(ref)
+        snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))
+        return ref._replace(table=snapshot.name_of(ref.table)) if snapshot else monitored(ref)
 
     def with_load_rule(self) -> list[TableRef]:
         """The tables whose loads are to be judged. One that is named in full need not be there."""
@@ -58,7 +46,7 @@ class LiveTables:
     def state(self, ref: TableRef) -> TableState | None:
         """Of a table, a shard, or a family's newest shard."""
         snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))
-        return self._families.get(ref) or (snapshot.state_of(ref.table) if snapshot else None)
+        return snapshot.state_of(ref.table) if snapshot else None
 
     def is_absent(self, ref: TableRef) -> bool:
         """Whether we looked for it, and it was not there."""

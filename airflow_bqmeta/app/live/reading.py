@@ -22,7 +22,7 @@ from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.findings import CHECK_NAMES, PRESENCE
 from airflow_bqmeta.model.history import DatasetHistory, advance, keep_denied
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import VIEW
+from airflow_bqmeta.model.snapshots import VIEW, gathered
 from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.plan import Plan
@@ -167,7 +167,8 @@ class Reading:
             was_read = len(history.snapshot_times) or history.error
             if tables.covers(history.ref) and (is_listed or was_read):
                 tables.empty_projects.discard(history.project)
-                yield snapshots.pop(history.ref) if is_listed else tables.vanished(history), history
+                snapshot = snapshots.pop(history.ref) if is_listed else tables.vanished(history)
+                yield gathered(snapshot, history.tables), history
         for ref in sorted(snapshots):
             tables.empty_projects.discard(ref.project)
             self._unrecorded.add(ref)
@@ -210,5 +211,5 @@ class Reading:
 
 def _state_counts(pair: Pair) -> list[int]:
     snapshot, history = pair
-    known = [len(table.states) for table in history.tables.values()]
+    known = [table.size for table in history.tables.values()]
     return known + [1] * (snapshot.table_count - len(known))

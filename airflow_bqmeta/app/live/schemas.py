@@ -27,14 +27,13 @@ from airflow_bqmeta.model.schemas import (
     changes_between,
     digest_of,
 )
-from airflow_bqmeta.model.shards import is_family, stored_name
 from airflow_bqmeta.model.snapshots import TableState
 from airflow_bqmeta.model.states import NO_STATES, SEEN, States
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.model.wording import count, listed
 from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.store.facts import recorded_columns
 from airflow_bqmeta.store.rows import schema_row
-from airflow_bqmeta.store.schemas import recorded_columns
 from airflow_bqmeta.store.table import RowBatch
 
 log = logging.getLogger(__name__)
@@ -59,8 +58,8 @@ class SchemaReader:
 
     def postpone(self, dataset: DatasetTargets, evaluation: Evaluation) -> None:
         """Take the findings that wait for a schema out of a batch's evaluation."""
-        snapshot, last_full = dataset.snapshot, dataset.history.last_full
-        for target in (t for t in dataset.targets if t.is_asked and self._is_due(t, last_full)):
+        snapshot = dataset.snapshot
+        for target in (t for t in dataset.targets if t.is_asked and self._is_due(t, dataset)):
             assert target.history
             findings = evaluation.findings[target]
             findings[:] = [finding for finding in findings if finding.check != SCHEMA]
@@ -85,9 +84,11 @@ class SchemaReader:
         if SCHEMA in plan.checks and not plan.gate:
             yield from self._unread_findings()
 
-    def _is_due(self, target: Target, last_full: int) -> bool:
+    def _is_due(self, target: Target, dataset: DatasetTargets) -> bool:
         """Schemas are read only where they may have changed, or where none is recorded yet."""
-        live, history, records = target.live, target.history, self._rows is not None
+        live, history, last_full = target.live, target.history, dataset.history.last_full
+        # A shard's schema is its family's to record.
+        records = self._rows is not None and not dataset.snapshot.shard_in(target.ref.table)
         is_on = records and SCHEMA not in target.settings.switched_off
         if not (live and history and target.has_history and (target.shows_data or target.is_view)):
             return False
@@ -179,9 +180,7 @@ class SchemaReader:
 
     def _store(self, target: Target, record: SchemaRecord, columns: Columns | None) -> None:
         if self._rows is not None:
-            ref = target.ref._replace(table=stored_name(target.live_ref.table))
-            ref = ref if is_family(target.ref.table) else target.ref
-            self._rows.add([schema_row(ref, self._session.now, record, columns)])
+            self._rows.add([schema_row(target.ref, self._session.now, record, columns)])
 
     def _columns(
         self, location: str | None, tables: list[TableRef]

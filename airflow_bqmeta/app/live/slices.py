@@ -85,20 +85,16 @@ class SliceReader:
             yield finding
 
     def _due(self, snapshot: Snapshot, history: DatasetHistory) -> Iterator[_Due]:
-        for name, live in snapshot.live():
+        for name, live in snapshot.tables.items():
             known = table.slices if (table := history.tables.get(name)) else None
             is_told = snapshot.listed or live.confirmed
             partitioning = live.partitioning if is_told else known and known.partitioning
-            if not (name in snapshot.families or partitioning or known):
+            if not (partitioning or known):
                 continue
             ref = snapshot.ref._replace(table=name)
-            shard = live.table_id if name in snapshot.families else None
-            is_skipped = self._plan.scope.skips_as_working(ref, snapshot.tables, shard)
-            if is_skipped or not self._is_wanted(ref, shard):
+            if self._plan.scope.skips_as_working(ref, snapshot.tables) or not self._is_wanted(ref):
                 continue
-            if name in snapshot.families:
-                snapshot.slices[name] = snapshot.families[name].reading()
-            elif not partitioning or live.type != TABLE:
+            if not partitioning or live.type != TABLE:
                 snapshot.slices[name] = SliceReading(None, {}, 0)
             else:
                 if (
@@ -112,12 +108,11 @@ class SliceReader:
                 if not _is_current(known, live, partitioning):
                     yield _Due(snapshot, live, partitioning, known)
 
-    def _is_wanted(self, ref: TableRef, shard: str | None) -> bool:
-        scope, policy = self._plan.scope, self._session.policy
-        demands = self._plan.demands(ref, self._session.now, policy.matches(ref, shard))
+    def _is_wanted(self, ref: TableRef) -> bool:
+        demands = self._plan.demands(ref, self._session.now)
         is_needed = demands.needs_slices or self._depth is Depth.RECORD
         is_allowed = demands.settings.by_partition or demands.slice
-        return bool(is_needed and is_allowed and scope.covers(ref, shard))
+        return bool(is_needed and is_allowed and self._plan.scope.covers(ref))
 
     def _with_zone(self, due: _Due) -> _Due:
         """`today` and `yesterday` depend on the column's type, which no listing tells."""

@@ -12,8 +12,8 @@ from airflow_bqmeta.bigquery.tables import add_listing, read_named
 from airflow_bqmeta.model.findings import EXPIRY, FRESHNESS, GROWTH
 from airflow_bqmeta.model.history import DatasetHistory, TableHistory
 from airflow_bqmeta.model.names import DATASET_ID, OWN_TABLE, TableRef
-from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, split_shard
-from airflow_bqmeta.model.snapshots import Family, Snapshot
+from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, family_name, split_shard
+from airflow_bqmeta.model.snapshots import Family, Snapshot, gathered
 from airflow_bqmeta.model.states import ROWS
 from airflow_bqmeta.model.time import day_number
 from airflow_bqmeta.policy.demands import Demands
@@ -61,7 +61,7 @@ class TableReader:
     def read(self) -> dict[TableRef, Snapshot]:
         named = self._named_tables()
         snapshots = self._read_named(named) if named else self._read_datasets()
-        found = {snapshot.ref: snapshot for snapshot in snapshots}
+        found = {snapshot.ref: gathered(snapshot) for snapshot in snapshots}
         own = found.get(self._policy.history)
         if own and not named and not self._without_own_tables(own).table_count:
             del found[own.ref]  # it is watched only if it has other tables
@@ -91,7 +91,9 @@ class TableReader:
         if history.gone and history.project not in self.project_errors:
             return Snapshot(*history.ref[:2], gone=True)
         probed = probe_dataset(self._bigquery, history.ref)
-        return self._without_own_tables(self._catalog.read([probed], wants=self._wants)[0])
+        return self._without_own_tables(
+            gathered(self._catalog.read([probed], wants=self._wants)[0])
+        )
 
     def _without_own_tables(self, snapshot: Snapshot) -> Snapshot:
         if snapshot.ref == self._policy.history:
@@ -161,7 +163,9 @@ class TableReader:
             if not self._policy.skips_dataset(*snapshot.ref[:2])
             and any(own.needs_neighbours for own in self.demands_in(snapshot))
         ]
-        self.only_tables = [] if wider else [ref.table for ref in named]
+        self.only_tables = (
+            [] if wider else [n for r in named for n in {r.table, family_name(r.table)}]
+        )
         for whole in self._catalog.read(wider, wants=self._wants):
             if not (whole.error or whole.gone):
                 for state in snapshots[whole.ref].states():
@@ -225,9 +229,9 @@ class TableReader:
 
 def _moved_unseen(family: Family, table: TableHistory) -> bool:
     """By the API route a family's totals are only an estimate, and tell nothing."""
-    if table.totals is None or table.slices is None or family.newest.confirmed:
+    if table.slices is None or family.newest.confirmed:
         return False
     changes = table.slices.changes(family.reading())
     before = table.slices.rows_of(np.array(list(changes), np.int64)).sum()
     seen = sum(state.rows for state in changes.values()) - before
-    return bool(family.rows - table.totals[-1, ROWS] != seen)
+    return bool(family.rows - table.states[-1, ROWS] != seen)

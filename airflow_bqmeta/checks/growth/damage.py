@@ -11,7 +11,7 @@ from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Slices
-from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SHARD, States
+from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SLICE, States
 from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR
 
 STANDS_SECONDS = 14 * DAY
@@ -56,9 +56,9 @@ def usual_rows(slices: Slices, number: int) -> float:
 
 
 def _rewritten(slices: Slices) -> Iterator[Damage]:
-    states = slices.states[np.argsort(slices.states[:, SHARD], kind="stable")]
+    states = slices.states[np.argsort(slices.states[:, SLICE], kind="stable")]
     before = np.where(
-        np.diff(states[:, SHARD], prepend=-1 - states[0, SHARD]) == 0,
+        np.diff(states[:, SLICE], prepend=-1 - states[0, SLICE]) == 0,
         np.roll(states[:, ROWS], 1),
         0,
     )
@@ -68,8 +68,8 @@ def _rewritten(slices: Slices) -> Iterator[Damage]:
         return
     change[_was_meant_to_go(slices, states, change)] = 0
     suspect = large & _beyond_habit(slices, states, change)
-    for number in np.unique(states[suspect, SHARD]).tolist():
-        own = np.flatnonzero(states[:, SHARD] == number)
+    for number in np.unique(states[suspect, SLICE]).tolist():
+        own = np.flatnonzero(states[:, SLICE] == number)
         if damage := _follow(states[own], suspect[own], usual_rows(slices, number)):
             yield damage
 
@@ -81,7 +81,7 @@ def _follow(states: States, suspect: Flags, usual: float) -> Damage | None:
         if damage:
             damage = None if _repairs(rows, damage, usual) else damage._replace(rows=rows)
         elif suspect[place] and not _mends(counts[:place], rows, usual):
-            damage = Damage(state[SHARD], counts[place - 1], rows, state[MODIFIED], state[SEEN])
+            damage = Damage(state[SLICE], counts[place - 1], rows, state[MODIFIED], state[SEEN])
     return damage
 
 
@@ -115,11 +115,11 @@ def _was_meant_to_go(slices: Slices, states: States, change: Floats) -> Flags:
     It also counts as normal when the expiry is unknown, as in a history file.
     """
     partitioning, deleted = slices.partitioning, change == -1
-    kept = slices.latest[slices.latest[:, ROWS] > 0, SHARD]
-    oldest: Flags = deleted & (states[:, SHARD] < kept[0]) if len(kept) else deleted & False
+    kept = slices.latest[slices.latest[:, ROWS] > 0, SLICE]
+    oldest: Flags = deleted & (states[:, SLICE] < kept[0]) if len(kept) else deleted & False
     if partitioning.expiry is None or len(np.unique(states[oldest, SEEN] // DAY)) >= 2:
         return oldest
-    expires = partitioning.period.starts(states[:, SHARD]) + partitioning.expiry
+    expires = partitioning.period.starts(states[:, SLICE]) + partitioning.expiry
     return deleted & (expires <= states[:, SEEN]) & (partitioning.expiry > 0)
 
 
@@ -127,8 +127,8 @@ def _beyond_habit(slices: Slices, states: States, change: Floats) -> Flags:
     """Marks unusually large changes. Slices that are still filling are compared separately."""
     days, day = np.unique(states[:, SEEN] // DAY, return_inverse=True)
     rank = max(HABIT_DAYS, int(HABIT_SHARE * len(days)))
-    ends = slices.partitioning.period.starts(states[:, SHARD] + 1)
-    length = ends - slices.partitioning.period.starts(states[:, SHARD])
+    ends = slices.partitioning.period.starts(states[:, SLICE] + 1)
+    length = ends - slices.partitioning.period.starts(states[:, SLICE])
     is_young = states[:, MODIFIED] < ends + np.minimum(FILLING, 2 * length)
 
     def usual(moves: Floats, among: Flags) -> float:
@@ -141,12 +141,16 @@ def _beyond_habit(slices: Slices, states: States, change: Floats) -> Flags:
         falls = -change > max(LEAST_FALL, 2 * usual(-change, among))
         rises = change >= max(LEAST_RISE, 2 * usual(change, among))
         suspect |= among & (falls | rises)
+    # A slice that gains rows again and again within its own period has not doubled.
+    is_filling = (change > 0) & (states[:, MODIFIED] < ends)
+    numbers, gains = np.unique(states[is_filling, SLICE], return_counts=True)
+    suspect &= ~(is_filling & np.isin(states[:, SLICE], numbers[gains > 2]))
     # It is too soon to know its habits, so count only the changes that cannot be a habit.
     if len(days) <= HABIT_DAYS:
         partial = np.count_nonzero((change < 0) & (change > -1))
         suspect &= (
             (change == -1)
-            | (np.abs(change - 1) < 0.02)
+            | ((np.abs(change - 1) < 0.02) & ~is_filling)
             | (~is_young & (change < 0) & (partial < 3))
         )
     return suspect
@@ -155,9 +159,9 @@ def _beyond_habit(slices: Slices, states: States, change: Floats) -> Flags:
 def _missing(slices: Slices, calendar: Calendar) -> Iterator[Damage]:
     """Slices that never came, where those of the same weekday, or hour, always have rows."""
     period, latest = slices.partitioning.period, slices.latest
-    latest = latest[period.starts(latest[:, SHARD]) <= latest[:, MODIFIED] + 2 * DAY]
-    known, cycle = latest[:, SHARD], period.cycle
-    oldest = latest[latest[:, ROWS] > 0, SHARD].min(initial=known.max(initial=0))
+    latest = latest[period.starts(latest[:, SLICE]) <= latest[:, MODIFIED] + 2 * DAY]
+    known, cycle = latest[:, SLICE], period.cycle
+    oldest = latest[latest[:, ROWS] > 0, SLICE].min(initial=known.max(initial=0))
     gaps = np.flatnonzero(np.diff(known) > 1)
     for place in gaps[latest[gaps + 1, MODIFIED] > slices.table_modified - TOLD_SECONDS].tolist():
         numbers = np.arange(known[place] + 1, known[place + 1])[-100 * cycle :]
@@ -169,7 +173,7 @@ def _missing(slices: Slices, calendar: Calendar) -> Iterator[Damage]:
         is_due &= ~_may_rest(numbers, period, calendar)
         if _skips_by_habit(known[: place + 1], cycle):
             continue
-        following = slices.states[slices.states[:, SHARD] == known[place + 1]][0].tolist()
+        following = slices.states[slices.states[:, SLICE] == known[place + 1]][0].tolist()
         for number in numbers[is_due].tolist():
             usual = int(usual_rows(slices, number))
             yield Damage(number, usual, 0, following[MODIFIED], following[SEEN], was_there=False)

@@ -75,7 +75,7 @@ def describe_growth(
         for target, table, loads in zip(targets, tables, daily, strict=True):
             kind = Fill(history.loads.kind[table])
             quantity, summary = _WORDS[kind]
-            if target.slice_loads is not None:
+            if target.loads_partitions:
                 quantity = "rows loaded" if kind is Fill.SHARDED else quantity
                 summary = _BY_PARTITION if kind is Fill.SHARDED else f"{summary} {_DAMAGE}"
             is_frequent = history.timing.frequent[table] and history.loads.judged[table]

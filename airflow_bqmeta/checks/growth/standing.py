@@ -7,8 +7,7 @@ from airflow_bqmeta.checks.growth.damage import MOST_DOUBLED, STANDS_SECONDS, TO
 from airflow_bqmeta.checks.growth.resizes import DOUBLED
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Loss, Status
-from airflow_bqmeta.model.states import SHARD
-from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, moment
 
 MOST_NAMED = 3
@@ -18,7 +17,6 @@ MOST_LISTED = 400
 def with_damage(own: Finding, found: Sequence[Damage], target: Target) -> Finding:
     """`own` is the finding on the latest load."""
     now, accepted = to_seconds(target.now), target.last_accepted
-    found = [damage for damage in found if not _is_empty_shard(damage, target)]
     recent = [damage for damage in found if _age(damage, now) < TOLD_SECONDS]
     unaccepted = [damage for damage in recent if damage.seen > accepted and damage.at > accepted]
     standing = [damage for damage in unaccepted if _age(damage, now) < STANDS_SECONDS]
@@ -30,13 +28,6 @@ def with_damage(own: Finding, found: Sequence[Damage], target: Target) -> Findin
         message = f"{_all_in_words(unaccepted, target)}; it is too old to fail any more"
         return replace(own, status=Status.OK, message=message, cause=Cause.NOT_REPAIRED)
     return replace(own, cause=Cause.NEW_LEVEL) if now - accepted < STANDS_SECONDS / 7 else own
-
-
-def _is_empty_shard(damage: Damage, target: Target) -> bool:
-    """An empty shard exists, so it is reported as a failed load and not as missing."""
-    if damage.was_there or damage.number is None or not target.family:
-        return False
-    return damage.number + EPOCH_DAY in target.states[:, SHARD]
 
 
 def _is_kept(damage: Damage, target: Target) -> bool:

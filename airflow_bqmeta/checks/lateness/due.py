@@ -15,7 +15,7 @@ from airflow_bqmeta.checks.learning.history import load_history
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import FRESHNESS, Cause, Finding, Grade, Status
-from airflow_bqmeta.model.states import SHARD
+from airflow_bqmeta.model.states import SLICE
 from airflow_bqmeta.model.time import DAY, HOUR, WEEK, to_seconds
 from airflow_bqmeta.model.wording import count, duration, moment
 from airflow_bqmeta.policy.demands import Limits
@@ -152,7 +152,7 @@ def _by_schedule(target: Target, schedule: Schedule, grade: Grade) -> Due:
     is_edited = target.live and schedule.written < min(target.live.written.timestamp(), now) - 1
     verb = "changed" if is_edited else "written"
     shard = f"newest shard {target.live.table_id} " if target.family and target.live else "last "
-    if target.slice_loads is not None:
+    if target.loads_partitions:
         shard, verb = "its newest partition was ", "loaded"
     when = _spell(schedule.written // 60, year, calendar)[0]
     seen = f"{shard}{verb} {when}, {_span(max(now - schedule.written, 0) // 60)} ago"
@@ -165,7 +165,7 @@ def _by_schedule(target: Target, schedule: Schedule, grade: Grade) -> Due:
     seen = f"{seen}; it is usually written {how_often(schedule)}, and the next write"
     if now < (at := schedule.due // 60 * 60):
         return Due(at, schedule.written, f"{seen} is due by {due}", expected)
-    first = int(target.loads[-1, SHARD]) + max(
+    first = int(target.loads[-1, SLICE]) + max(
         round((schedule.expected - schedule.written) / DAY), 1
     )
     days = 1 + (now - at) // DAY * (schedule.kind is ScheduleKind.DAILY)

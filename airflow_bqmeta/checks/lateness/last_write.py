@@ -9,7 +9,7 @@ import numpy as np
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.learning.writes import Writes
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SHARD
+from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SLICE
 from airflow_bqmeta.model.time import HOUR, from_seconds
 
 LEAST_CHANGES = 3  # to show that a table's writes move its rows or bytes
@@ -26,7 +26,7 @@ def last_write(target: Target) -> LastWrite:
     live, states = target.live, target.states
     assert live
     require_change = target.settings.freshness.require_change
-    last_two = states[-2:, ROWS if require_change else CREATED : SHARD + 1].tolist()
+    last_two = states[-2:, ROWS if require_change else CREATED : SLICE + 1].tolist()
     if require_change is False or last_two[0] != last_two[-1]:
         return LastWrite(live.written, True)
     at = live.written

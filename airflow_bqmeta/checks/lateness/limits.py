@@ -11,7 +11,7 @@ from airflow_bqmeta.model.findings import Cause, Grade, StartingCount
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.shards import shard_name, shard_of
 from airflow_bqmeta.model.snapshots import TableState
-from airflow_bqmeta.model.states import MODIFIED, ROWS, SHARD, SIZE
+from airflow_bqmeta.model.states import MODIFIED, ROWS, SIZE, SLICE
 from airflow_bqmeta.model.time import EPOCH_DAY, day_number, to_seconds
 from airflow_bqmeta.model.wording import count, duration
 from airflow_bqmeta.policy.demands import Limits, NewRows
@@ -171,7 +171,7 @@ def _starting_count(
         return known
     shard = shard_of(state.table_id) if target.family else None
     own = shard.number + EPOCH_DAY if shard and shard.number is not None else 0
-    states = target.states[target.states[:, SHARD] == own]
+    states = target.states[target.states[:, SLICE] == own]
     earlier = states[states[:, MODIFIED] < to_seconds(start)]
     if len(earlier):
         return StartingCount(int(earlier[-1, ROWS]), int(earlier[-1, SIZE]))

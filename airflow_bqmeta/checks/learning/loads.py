@@ -44,7 +44,11 @@ class Loads:
         known = earlier & ~np.isnan(self.value)
         moving = known & np.where(writes.sharded, self.value != 0, change != 0)
         self.first: Ints = np.where(known.any(axis=0), known.argmax(axis=0), days.latest)
-        watched_for = (writes.now - writes.seen[writes.first]) // DAY
+        # Slices that were only seen when full tell nothing of one that fills all day.
+        first_seen = (
+            writes.first + writes.count(writes.inferred) * days.timing.frequent * writes.sharded
+        )
+        watched_for = (writes.now - writes.seen[first_seen]) // DAY
         enough = (days.latest - self.first >= LEAST_DAYS) & (count_true(moving) >= LEAST_LOADS)
         judged = enough & _is_regular(days, moving, self.first)
         young = ~enough & (watched_for <= LEAST_DAYS)

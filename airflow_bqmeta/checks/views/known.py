@@ -1,5 +1,6 @@
 """What a run has learned of the tables that views may read, across all of its datasets."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
@@ -13,7 +14,7 @@ from airflow_bqmeta.checks.rows import full_state, is_often_empty
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Finding
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import family_name, is_family, stored_name
+from airflow_bqmeta.model.shards import family_name, is_family, stem_of
 from airflow_bqmeta.model.snapshots import TABLE, TableState
 from airflow_bqmeta.model.views import ViewRecord
 from airflow_bqmeta.policy.plan import Plan
@@ -106,18 +107,17 @@ class KnownTables:
     def names_for(self, ref: TableRef) -> list[TableRef]:
         """The names that findings use for the existing tables that `ref` stands for."""
         names = self._names.get(ref._replace(table="*"), {})
-        found: Iterable[str | None] = [names.get(stored_name(ref.table).lower())]
+        found: Iterable[str | None] = [
+            names.get(ref.table.lower()) or names.get(family_name(ref.table).lower())
+        ]
         if ref.table.endswith("*"):
             found = (name for name in names.values() if _is_under(name, ref.table[:-1]))
-        refs = (ref._replace(table=name) for name in found if name)
-        return list(dict.fromkeys(map(self._as_judged, refs)))
-
-    def _as_judged(self, ref: TableRef) -> TableRef:
-        family = ref._replace(table=family_name(ref.table))
-        return family if family in self.tables else ref
+        return [ref._replace(table=name) for name in found if name]
 
 
 def _is_under(name: str, prefix: str) -> bool:
     """`events_2026*` reads shards of `events_*`."""
-    is_of_family = name.endswith("*") and prefix.removeprefix(name[:-1]).isdigit()
-    return name.startswith(prefix) or (is_of_family and prefix.startswith(name[:-1]))
+    is_of_family = is_family(name) and re.fullmatch(
+        rf"{re.escape(stem_of(name))}\d[\dT_-]*", prefix
+    )
+    return name.startswith(prefix) or bool(is_of_family)

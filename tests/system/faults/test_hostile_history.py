@@ -97,7 +97,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(warehouse, name):
     warehouse.live_through_the_week()
     warehouse.restore()
     table = bigquery.Table(f"p.bqmeta.{name}")
-    table.labels = {"bqmeta_format": "2"}
+    table.labels = {"bqmeta_format": "3"}
     default_connection("p").new_client().update_table(table, ["labels"])
     before = warehouse.rows(name)
     hit = warehouse.run()

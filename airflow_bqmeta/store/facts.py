@@ -1,0 +1,62 @@
+"""A table's facts, such as its schema. Of each, only the latest row counts."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+
+from airflow_bqmeta.bigquery.schemas import NAMES_PER_QUERY
+from airflow_bqmeta.model.json_types import Json
+from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.schemas import Change, Columns, SchemaRecord
+from airflow_bqmeta.store.snapshots import SnapshotsTable
+
+SCHEMA, VIEW, BOOKMARK, PARTITIONING = "schema", "view", "bookmark", "partitioning"
+
+_SCHEMA_KEYS = ", ',', ".join(
+    f"""'"{key}":', IFNULL(TO_JSON_STRING(JSON_QUERY(detail, '$.{key}')), 'null')"""
+    for key in ("digest", "changes", "unread")
+)
+# A schema's columns are large, and are read only when they have changed.
+DETAIL_SQL = f"IF(fact = '{SCHEMA}', CONCAT('{{', {_SCHEMA_KEYS}, '}}'), TO_JSON_STRING(detail))"
+
+
+def schema_of(at: int, detail: Json) -> SchemaRecord | None:
+    changes = [Change(*change) for change in detail["changes"]]
+    return SchemaRecord(at, detail["digest"], changes) if detail["digest"] else None
+
+
+@contextmanager
+def passed_over(unreadable: list[str], what: str) -> Iterator[None]:
+    """A row whose `detail` cannot be read must not stop the checks of the other tables."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError):
+        unreadable.append(what)
+
+
+def recorded_columns(
+    table: SnapshotsTable, digests: Mapping[TableRef, str], start: datetime, now: datetime
+) -> dict[TableRef, Columns]:
+    """By digest, not the latest: another run may have recorded the new schema meanwhile."""
+    if not digests:
+        return {}
+    sql = f"""\
+SELECT recorded_as, ANY_VALUE(TO_JSON_STRING(detail)) FROM (
+  SELECT CONCAT(project_id, '.', dataset_id, '.', JSON_VALUE(detail, '$.digest')) AS recorded_as,
+    detail
+  FROM {table.rows_sql}
+  WHERE snapshot_at >= @start AND snapshot_at <= @now AND fact = '{SCHEMA}'
+    AND JSON_VALUE(detail, '$.unread') IS NULL
+)
+WHERE recorded_as IN UNNEST(@digests)
+GROUP BY recorded_as"""
+    keys = {ref: str(ref._replace(table=digest)) for ref, digest in digests.items()}
+    found, wanted = {}, sorted(set(keys.values()))
+    for first in range(0, len(wanted), NAMES_PER_QUERY):
+        own = wanted[first : first + NAMES_PER_QUERY]
+        rows = table.bigquery.query(sql, table.location, start=start, now=now, digests=own)
+        for key, detail in rows:
+            if isinstance(columns := json.loads(detail).get("columns"), dict):
+                found[key] = {path: kind for path, kind in columns.items() if kind}
+    return {ref: found[key] for ref, key in keys.items() if key in found}
