@@ -18,7 +18,7 @@ from airflow_bqmeta._demo.shop import PROJECT
 from airflow_bqmeta._demo.stage import Stage
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.slack import SlackStandIn
-from airflow_bqmeta.app.health import health
+from airflow_bqmeta.app.overview import health
 from airflow_bqmeta.model.findings import Finding
 
 MONITOR, DAILY = "bqmeta_monitor", "bqmeta_daily_checks"

@@ -11,7 +11,7 @@ from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Doubt, Evaluation, Read, evaluate
 from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.tally import Tally
-from airflow_bqmeta.checks.views.views import Views
+from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import (

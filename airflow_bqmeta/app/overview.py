@@ -1,8 +1,9 @@
-"""Makes an overview: beside a live run, or from the history alone."""
+"""Makes the health page's overview: beside a live run, or from the history alone."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
+from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.storage import add_to_totals, patterns_of
@@ -10,16 +11,20 @@ from airflow_bqmeta.checks.dataset_targets import DatasetTargets, as_last_read
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
 from airflow_bqmeta.checks.replay import state_counts
 from airflow_bqmeta.checks.tally import Tally
-from airflow_bqmeta.checks.views.views import Views
+from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.cost.storage import StorageTotals
+from airflow_bqmeta.incidents.record import USUAL_PERIOD
+from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.batches import batches
-from airflow_bqmeta.model.findings import ACCESS, Finding, RunResult, could_not_check
+from airflow_bqmeta.model.errors import ServiceError
+from airflow_bqmeta.model.findings import ACCESS, Finding, RunResult, could_not_check, keep_problems
+from airflow_bqmeta.model.history import MOST_AGE, allowed_age
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.staleness import MOST, allowed_age
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.report.health import Health, Source
 from airflow_bqmeta.report.overview import Overview
 from airflow_bqmeta.report.stories import tell, without_charts
 
@@ -58,7 +63,7 @@ class OverviewMaker:
 
     def finish(self, findings: list[Finding]) -> Overview:
         overview = self._overview
-        overview.at, overview.allowed_age = max(self.last_seen.values(), default=(None, MOST))
+        overview.at, overview.allowed_age = max(self.last_seen.values(), default=(None, MOST_AGE))
         overview.findings, overview.storage = findings, self._totals.estimate()
         return overview
 
@@ -103,3 +108,30 @@ def overview_of_history(
         tally.close(newest)
     add_lineage(result.findings, views.inputs(), plan.scope)
     return maker.finish(result.findings)
+
+
+def health(session: Session, file: CsvFile | None = None) -> Health:
+    """Judged from the history. Raises ServiceError when that cannot be read."""
+    page = Health(session.now, [])
+    if file:
+        overview = overview_of_history(session, Plan(session.policy), keep_problems, file)
+        page.sources.append(Source(overview))
+        return page
+    events = EventLog(session)
+    state = events.read()
+    plan, open_now = Plan(session.policy, accepted=state.accepted), state.remembered
+    overview = overview_of_history(session, plan, lambda f: (f.ref, f.check) in open_now)
+    add_source(page, overview, events, state)
+    return page
+
+
+def add_source(
+    page: Health, overview: Overview, events: EventLog, state: AlertState, name: str = ""
+) -> None:
+    page.sources.append(source := Source(overview, state, name=name))
+    try:
+        source.record = None if state.error else events.record(state, state.now - USUAL_PERIOD)
+    except ServiceError as error:
+        page.notices.append(f"Past incidents are not shown. {error}")
+    if state.error:
+        page.notices.append(f"Incidents and mutes are not shown. {state.error}")

@@ -1,16 +1,18 @@
-"""Earlier snapshots, from our history or from a CSV file, for the uses that read nothing live."""
+"""Earlier snapshots, from our history or from a CSV file, and the backtest that replays them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
+from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
-from airflow_bqmeta.checks.replay import last_moment
+from airflow_bqmeta.checks.replay import last_moment, replay
 from airflow_bqmeta.files.csv_history import CsvOptions, read_csv
 from airflow_bqmeta.model.errors import InputError, ServiceError
+from airflow_bqmeta.model.findings import Finding, RunResult
 from airflow_bqmeta.model.history import last_snapshot
 from airflow_bqmeta.model.snapshots import SnapshotSet
 from airflow_bqmeta.model.time import from_seconds
@@ -86,3 +88,16 @@ def _stored(session: Session, plan: Plan) -> Iterator[DatasetTargets]:
     except BigQueryError as error:
         why = error.explain("bigquery.tables.getData")
         raise ServiceError(f"{table.ref} could not be read: {why}") from None
+
+
+def run_backtest(
+    session: Session,
+    file: CsvFile | None,
+    checks: Collection[str] | None,
+    keep: Callable[[Finding], bool],
+) -> RunResult:
+    """In our own history, a level counts as accepted from when that was done."""
+    snapshot_sets, result = every_snapshot(session, file), RunResult(session.now, keep)
+    accepted = {} if file else EventLog(session).read().accepted
+    replay(snapshot_sets, Plan(session.policy, checks, accepted=accepted), result)
+    return result

@@ -7,12 +7,11 @@ from typing import NamedTuple
 from airflow_bqmeta.bigquery.catalog import tables_sql
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import emulator_host
+from airflow_bqmeta.bigquery.definitions import query_columns, query_definitions, query_refreshes
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import list_jobs
 from airflow_bqmeta.bigquery.jobs_view import latest_loads, read_lineage
 from airflow_bqmeta.bigquery.partitions import read_partitions
-from airflow_bqmeta.bigquery.schemas import query_columns
-from airflow_bqmeta.bigquery.views import query_definitions, query_refreshes
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, LOAD_WINDOW
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period

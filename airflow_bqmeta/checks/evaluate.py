@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from airflow_bqmeta.checks.expiry import judge_expiry
 from airflow_bqmeta.checks.growth.check import judge_growth
-from airflow_bqmeta.checks.inputs.check import judge_inputs
+from airflow_bqmeta.checks.inputs import judge_inputs
 from airflow_bqmeta.checks.lateness.due import judge_lateness
 from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.load import judge_loads

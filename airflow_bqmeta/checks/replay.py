@@ -9,7 +9,7 @@ from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.presence import was_short_lived
 from airflow_bqmeta.checks.tally import Tally
-from airflow_bqmeta.checks.views.views import Views
+from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.findings import RunResult
 from airflow_bqmeta.model.history import (

@@ -13,7 +13,7 @@ from airflow_bqmeta.model.errors import BqmetaError, InputError, suggest
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_UNKNOWN = 1, 2, 3
 
-# Each has a module of its name in this package, imported only when it is needed.
+# Each is in a module of this package, imported only when it is needed.
 _COMMANDS = (
     "init",
     "doctor",
@@ -35,6 +35,12 @@ _COMMANDS = (
     "demo",
     "sandbox",
 )
+_IN_OTHER_MODULES = {
+    "snapshot": "check",
+    "watchdog": "run",
+    **dict.fromkeys(("mute", "unmute", "accept"), "actions"),
+    **dict.fromkeys(("freshness", "config"), "tblmonit"),
+}
 _LEADING_FLAGS = ("--config", "-v", "--verbose", "--debug")
 # The BigQuery client imports these when it finds them. We use none.
 _UNUSED_EXTRAS = ("pandas", "pyarrow", "db_dtypes", "geopandas", "shapely", "pandas_gbq", "tqdm")
@@ -47,7 +53,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        module = import_module(f"{__name__}.{_IN_OTHER_MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name)
         # Left to itself, click cuts a summary short rather than wrap it.
         command.short_help = command.short_help or (command.help or "").partition("\n\n")[0]
         return command

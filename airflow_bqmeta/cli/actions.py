@@ -1,17 +1,23 @@
-"""What `mute`, `unmute` and `accept` share."""
+"""`bqmeta mute`, `unmute` and `accept`."""
 
 import getpass
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import click
 
+from airflow_bqmeta.app import actions
 from airflow_bqmeta.app.actions import LONGEST_TEXT
+from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.cli.options import Options
+from airflow_bqmeta.cli.options import Options, check_names, common_options, duration_of
 from airflow_bqmeta.cli.results import print_json
 from airflow_bqmeta.cli.terminal import print_lines
 from airflow_bqmeta.incidents.mutes import Mute
-from airflow_bqmeta.model.wording import moment
+from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.model.wording import count, moment
+from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.values import parse_instant
 
 
 def _login() -> str:
@@ -59,3 +65,127 @@ def print_mutes(options: Options, mutes: Sequence[Mute], lines: Sequence[str]) -
         print_json({"findings": [], "summary": {"mutes": len(mutes)}, "mutes": listed})
     else:
         print_lines(lines)
+
+
+@click.command()
+@click.argument("pattern", required=False)
+@click.option(
+    "--for", "span", metavar="DURATION", help="How long, such as 6h or 2d. A year at most."
+)
+@click.option(
+    "--from",
+    "begins",
+    metavar="TIME",
+    help="When it begins, such as 2026-06-14T22:00.  [default: now]",
+)
+@click.option("--until", metavar="TIME", help="When it ends. Give this or --for.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="CHECKS",
+    help="Mute only these checks, such as freshness.  [default: all]",
+)
+@reason_option
+@by_option
+@policy_option
+@click.option("--list", "only_list", is_flag=True, help="List the current and planned mutes.")
+@common_options
+def mute(
+    options: Options,
+    pattern: str | None,
+    span: str | None,
+    begins: str | None,
+    until: str | None,
+    only: Sequence[str],
+    reason: str | None,
+    by: str,
+    policy_name: str | None,
+    only_list: bool,
+) -> None:
+    """Stop the alerts on the tables that PATTERN matches, for a while.
+
+    Their failures are still listed, and gates and sensors still block. A time with no offset is in
+    the policy's zone.
+    """
+    if only_list:
+        if pattern or span or begins or until or only or reason:
+            raise click.UsageError("--list takes no pattern, time, --only or --reason.")
+        with options.session() as session:
+            mutes = actions.sound_state(EventLog(actions.in_policy(session, policy_name))).mutes
+        lines = [describe_mute(own, session) for own in mutes]
+        print_mutes(options, mutes, lines or ["Nothing is muted."])
+        return
+    if not (pattern and reason and bool(span) != bool(until)):
+        raise click.UsageError(
+            "A mute needs a pattern, one end (--for or --until) and a reason, as in: "
+            "bqmeta mute 'raw.orders' --for 2d --reason 'backfill'"
+        )
+    checks = tuple(check_names(only))
+    with options.session(writes=True) as session:
+        start = _time_of("--from", begins, session)
+        end = _time_of("--until", until, session) or (
+            (start or session.now).astimezone(UTC) + duration_of("--for", span or "")
+        )
+        wanted = Mute(Pattern(pattern.strip()), end, reason, by, start, checks)
+        made, covered = actions.mute(actions.in_policy(session, policy_name), wanted)
+    lines = [f"Muted {describe_mute(made, session)}", _reach(made, len(covered))]
+    if made.spares:
+        lines.append(
+            f"Another policy named {session.policy.name!r} also runs on this history, and is not "
+            "muted. Give each policy its own `name`."
+        )
+    print_mutes(options, [made], lines)
+
+
+def _time_of(option: str, text: str | None, session: Session) -> datetime | None:
+    try:
+        return parse_instant(text, session.policy.timezone).astimezone(UTC) if text else None
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
+
+
+def _reach(mute: Mute, covered: int) -> str:
+    if covered:
+        return f"It {'will cover' if mute.begins else 'covers'} {count(covered, 'open incident')}."
+    return "It covers no open incident now; names are case-sensitive."
+
+
+@click.command()
+@click.argument("pattern")
+@by_option
+@policy_option
+@common_options
+def unmute(options: Options, pattern: str, by: str, policy_name: str | None) -> None:
+    """End every mute of PATTERN. The next run posts what they held back."""
+    with options.session(writes=True) as session:
+        ended = actions.unmute(actions.in_policy(session, policy_name), pattern, by)
+    print_mutes(options, ended, [f"Unmuted {mute.pattern.text}." for mute in ended])
+
+
+@click.command()
+@click.argument("table")
+@reason_option
+@by_option
+@policy_option
+@common_options
+def accept(
+    options: Options, table: str, reason: str | None, by: str, policy_name: str | None
+) -> None:
+    """Say that TABLE's change was meant: new load sizes, other columns, or a drop."""
+    with options.session(writes=True) as session:
+        ref, ended, left = actions.accept(
+            actions.in_policy(session, policy_name), table, reason, by
+        )
+    if options.as_json:
+        findings, accepted = ([f.to_json() for f in own] for own in (left, ended))
+        print_json({"findings": findings, "accepted": accepted, "summary": {"accepted": str(ref)}})
+        return
+    lines = [f"Accepted for {ref}:" if ended else f"{ref} has no failure that can be accepted."]
+    lines += [f"  {finding.check}: {finding.message}" for finding in ended]
+    lines += [f"Its {finding.check} check still says: {finding.message}" for finding in left]
+    if left:
+        lines.append(
+            "`accept` cannot end a limit that a rule sets, a failed job or a denial. "
+            "Fix the cause, change the rule, or use `bqmeta mute`."
+        )
+    print_lines(lines)

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from airflow_bqmeta.app.backtest import run_backtest
-from airflow_bqmeta.app.recorded import CsvFile
+from airflow_bqmeta.app.recorded import CsvFile, run_backtest
 from airflow_bqmeta.cli.options import (
     Options,
     all_option,

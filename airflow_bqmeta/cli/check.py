@@ -1,4 +1,4 @@
-"""`bqmeta check`."""
+"""`bqmeta check` and `snapshot`: the two halves of a run, which post nothing."""
 
 import sys
 from collections.abc import Sequence
@@ -14,9 +14,10 @@ from airflow_bqmeta.cli.options import (
     only_option,
     tables_option,
 )
-from airflow_bqmeta.cli.results import exit_code, print_with_mutes
+from airflow_bqmeta.cli.results import exit_code, print_result, print_with_mutes
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.findings import keep_all, keep_problems
+from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.arguments import Arguments
 from airflow_bqmeta.policy.demands import GateArguments
 from airflow_bqmeta.policy.plan import Plan
@@ -63,3 +64,17 @@ def check(
     if state.error and result.problems:
         click.echo(f"Mutes and accepted levels were not applied: {state.error}", err=True)
     sys.exit(exit_code(state.unmuted(result.problems)))
+
+
+@click.command()
+@common_options
+def snapshot(options: Options) -> None:
+    """Record every table's metadata in the history."""
+    with options.session(writes=True) as session:
+        result = checking.record_snapshot(session)
+    if options.as_json or result.findings:
+        print_result(options, result)
+    else:
+        tables, datasets = count(result.tables, "table"), count(result.datasets, "dataset")
+        click.echo(f"Recorded {tables} of {datasets} in {session.snapshots_table.ref}.")
+    sys.exit(exit_code(result.findings))

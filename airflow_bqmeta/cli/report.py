@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from airflow_bqmeta.app.health import health
+from airflow_bqmeta.app.overview import health
 from airflow_bqmeta.app.recorded import CsvFile
 from airflow_bqmeta.cli.options import (
     DEFAULT_CONFIG,

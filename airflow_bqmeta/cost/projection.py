@@ -6,8 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.cost.forecast import LEAST_DAYS, MONTH_DAYS, Outlook, forecast
-from airflow_bqmeta.cost.trend import LONGEST_CYCLE, Floats, trend_of
+from airflow_bqmeta.cost.forecast import (
+    LEAST_DAYS,
+    LONGEST_CYCLE,
+    MONTH_DAYS,
+    Floats,
+    Outlook,
+    forecast,
+    trend_of,
+)
 
 LONG_TERM_DAYS = 90  # after this long with no write, BigQuery halves the price
 MOST_UNSURE = 0.4  # the share of a forecast that may rest on growth that is too new to trust

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.cost.forecast import LEAST_DAYS, MONTH_DAYS
+from airflow_bqmeta.cost.forecast import LEAST_DAYS, MONTH_DAYS, Floats
 from airflow_bqmeta.cost.projection import LONG_TERM_DAYS, Life, Projection
-from airflow_bqmeta.cost.trend import Floats
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import HISTORY_DAYS, DatasetHistory, TableHistory
 from airflow_bqmeta.model.json_types import Json

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from airflow_bqmeta.destinations import finding_text as words
-from airflow_bqmeta.destinations.commands import command_lines
 from airflow_bqmeta.destinations.ending_text import (
     HEADLINE_ORDER,
     age,
@@ -16,6 +15,7 @@ from airflow_bqmeta.destinations.ending_text import (
 )
 from airflow_bqmeta.destinations.finding_text import (
     FindingGroup,
+    command_lines,
     fold,
     short_name,
     table_link,

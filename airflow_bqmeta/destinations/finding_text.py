@@ -8,11 +8,15 @@ from itertools import accumulate
 from typing import Any
 
 from airflow_bqmeta.destinations.message import RUNBOOK, code, link, literal, mention
-from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.incidents.commands import accept_command, can_accept, can_mute, mute_command
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import count, listed
+from airflow_bqmeta.policy.policy import Policy
 
 MOST_NAMED = 5  # in a list of names
+
+_NEED_REPAIR = (Cause.TRUNCATED, Cause.DOUBLED, Cause.EMPTY)  # so we do not suggest accepting them
 
 
 @dataclass
@@ -155,3 +159,12 @@ def _recovery_line(recovery: Mapping[str, Any]) -> str:
 def stamp(at: datetime) -> str:
     """`Tue 9 Jun 06:08 UTC+09:00`, for where the policy's zone is not at hand."""
     return f"{at:%a} {at.day} {at:%b %H:%M %Z}".strip()
+
+
+def command_lines(finding: Finding, policy: Policy) -> Iterator[str]:
+    if can_mute(finding) and (mute := code(mute_command(finding, policy))):
+        yield f"Already known? {mute}"
+    may_be_fine = can_accept(finding) and finding.cause not in _NEED_REPAIR
+    if may_be_fine and (accept := code(accept_command(finding, policy))):
+        question = "The new normal?" if finding.check == GROWTH else "On purpose?"
+        yield f"{question} {accept}"

@@ -31,7 +31,7 @@ from airflow_bqmeta.incidents.runner import (
 from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import MICROSECOND
-from airflow_bqmeta.policy.pattern_index import PatternIndex
+from airflow_bqmeta.policy.patterns import PatternIndex
 from airflow_bqmeta.policy.policy import Policy
 
 _STILL_JUDGED = timedelta(days=3)

@@ -35,6 +35,9 @@ HISTORY_DAYS = 100  # holds three month ends besides the current one
 
 NO_TIMES: NDArray[np.int64] = np.empty(0, np.int64)
 
+LEAST_AGE, MOST_AGE = timedelta(hours=3), timedelta(hours=26)
+RECENT_READS = 25
+
 
 @dataclass(slots=True)
 class TableHistory:
@@ -202,3 +205,10 @@ def table_state(table_id: str, row: list[int], table: TableHistory) -> TableStat
     created, modified = from_seconds(row[CREATED]), from_seconds(row[MODIFIED])
     expires = from_seconds(table.expires) if table.expires else None
     return TableState(table_id, created, modified, row[ROWS], row[SIZE], table.type, expires)
+
+
+def allowed_age(times: NDArray[np.int64]) -> timedelta:
+    """How old a history may be and still describe the present: three of its usual gaps."""
+    gaps = np.diff(times[-RECENT_READS:])
+    usual = timedelta(seconds=float(np.median(gaps))) if len(gaps) else MOST_AGE
+    return min(max(3 * usual, LEAST_AGE), MOST_AGE)

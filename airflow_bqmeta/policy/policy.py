@@ -17,8 +17,7 @@ from airflow_bqmeta.model.shards import is_family, stem_of
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.policy import values
 from airflow_bqmeta.policy.dbt.model import Manifest
-from airflow_bqmeta.policy.pattern_index import PatternIndex
-from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.patterns import Pattern, PatternIndex
 from airflow_bqmeta.policy.regexes import Regex
 from airflow_bqmeta.policy.settings import Clock, Duration, OneOf, Section, Settings, WorkingTables
 

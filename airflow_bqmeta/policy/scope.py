@@ -8,8 +8,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.row_values import EXCLUDED
 from airflow_bqmeta.model.shards import family_name, shard_of
 from airflow_bqmeta.model.working_tables import WorkingTable, real_table, working_table
-from airflow_bqmeta.policy.pattern_index import PatternIndex
-from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.patterns import Pattern, PatternIndex
 from airflow_bqmeta.policy.policy import Policy
 
 

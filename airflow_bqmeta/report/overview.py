@@ -11,7 +11,7 @@ from airflow_bqmeta.model.findings import Cause, Finding
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.policy.document import deserialise, serialise
 from airflow_bqmeta.policy.policy import Policy
-from airflow_bqmeta.report.packing import pack, unpack
+from airflow_bqmeta.report.page import pack, unpack
 from airflow_bqmeta.report.series import sparkline
 from airflow_bqmeta.report.stories import TROUBLED, Story
 

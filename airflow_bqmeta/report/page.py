@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import json
+import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
@@ -9,7 +11,6 @@ from typing import Any
 
 from jinja2 import Environment, Template
 
-from airflow_bqmeta.report.packing import pack
 from airflow_bqmeta.report.titles import HEALTH_TITLE
 
 HEAD_BYTES = 1024  # of a page; they hold its title
@@ -62,3 +63,12 @@ def _asset(name: str) -> str:
 
 def _digest(text: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def pack(value: Any) -> str:
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(zlib.compress(text.encode(), 2)).decode()
+
+
+def unpack(text: str) -> Any:
+    return json.loads(zlib.decompress(base64.b64decode(text)))

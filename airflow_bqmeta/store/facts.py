@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 
-from airflow_bqmeta.bigquery.schemas import NAMES_PER_QUERY
+from airflow_bqmeta.bigquery.definitions import NAMES_PER_QUERY
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.schemas import Change, Columns, SchemaRecord

@@ -1,4 +1,4 @@
-"""Reads the whole history back as the snapshots that made it, oldest first, at any size."""
+"""Reads the history beyond a run's window: its snapshots, oldest first, and their times."""
 
 import json
 from collections import defaultdict
@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from airflow_bqmeta.bigquery.client import sql_name
+from airflow_bqmeta.incidents.events import CLOCK_SKEW
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.shards import family_name, is_family, period_of, shard_name
@@ -21,7 +22,7 @@ from airflow_bqmeta.model.snapshots import (
     SnapshotSet,
     TableState,
 )
-from airflow_bqmeta.model.time import EPOCH, from_micros, to_seconds
+from airflow_bqmeta.model.time import EPOCH, from_micros, from_seconds, to_seconds
 from airflow_bqmeta.model.views import ViewRecord
 from airflow_bqmeta.store.facts import (
     DETAIL_SQL,
@@ -31,9 +32,12 @@ from airflow_bqmeta.store.facts import (
     passed_over,
     schema_of,
 )
+from airflow_bqmeta.store.migration import IS_OWN_SQL, JUDGED_SQL
 from airflow_bqmeta.store.snapshots import ROWS_SQL, WRITTEN_SQL, SnapshotsTable
 
 ROWS_PER_QUERY = 500_000  # BigQuery sorts a result on one worker
+
+ByProject = dict[str, datetime]
 
 
 def read_snapshots(table: SnapshotsTable, projects: Sequence[str]) -> Iterator[SnapshotSet]:
@@ -216,3 +220,36 @@ def _take_fact(
     elif fact == PARTITIONING and not is_family(name):
         modified = int(detail.get("modified", 0))
         snapshot.slices[name] = SliceReading(Partitioning.from_json(detail), partitions, modified)
+
+
+def latest_snapshot_times(
+    table: SnapshotsTable, policy: str, projects: Sequence[str], since: datetime, now: datetime
+) -> tuple[ByProject, ByProject]:
+    """Of one policy: those that a run took, and all of them."""
+    runs, snapshots = ByProject(), ByProject()
+    sql = f"""\
+SELECT project_id, UNIX_SECONDS(MAX(IF({JUDGED_SQL} != 'none', snapshot_at, NULL))),
+  UNIX_SECONDS(MAX(snapshot_at))
+FROM {sql_name(table.ref)}
+WHERE snapshot_at BETWEEN @since AND @until AND project_id IN UNNEST(@projects)
+  AND table_id IS NULL AND {IS_OWN_SQL}
+GROUP BY project_id"""
+    if table.exists():
+        until = now + CLOCK_SKEW
+        for project, run, snapshot in table.bigquery.query(
+            sql, table.location, policy=policy, projects=list(projects), since=since, until=until
+        ):
+            snapshots[project] = from_seconds(int(snapshot))
+            runs |= {project: from_seconds(int(run))} if run else {}
+    return runs, snapshots
+
+
+def last_snapshot_before(
+    table: SnapshotsTable, projects: Sequence[str], before: datetime
+) -> datetime | None:
+    sql = f"""\
+SELECT UNIX_SECONDS(MAX(snapshot_at))
+FROM {sql_name(table.ref)}
+WHERE snapshot_at < @before AND project_id IN UNNEST(@projects)"""
+    [[seconds]] = table.bigquery.query(sql, table.location, before=before, projects=list(projects))
+    return from_seconds(int(seconds)) if seconds else None

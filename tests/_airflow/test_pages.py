@@ -9,7 +9,7 @@ import requests
 from airflow_bqmeta._airflow.compat import AIRFLOW_3, VERSION
 from airflow_bqmeta._demo.airflow_home import AIRFLOW
 from airflow_bqmeta._demo.processes import Process, free_port
-from airflow_bqmeta.report.packing import unpack
+from airflow_bqmeta.report.page import unpack
 from tests._demo.waiting import eventually
 from tests.builders import LONG_AGO
 from tests.report.reading import data_of, statuses_of

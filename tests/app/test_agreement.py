@@ -3,10 +3,10 @@
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from airflow_bqmeta.app.backtest import run_backtest
 from airflow_bqmeta.app.checking import check
-from airflow_bqmeta.app.health import health
 from airflow_bqmeta.app.history_files import import_history
+from airflow_bqmeta.app.overview import health
+from airflow_bqmeta.app.recorded import run_backtest
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.files.csv_history import CsvOptions
 from airflow_bqmeta.files.export import write_csv

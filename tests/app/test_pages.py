@@ -11,7 +11,7 @@ from airflow_bqmeta.app.page_writing import PageWriter
 from airflow_bqmeta.app.run import run_and_tell
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.connection import default_connection
-from airflow_bqmeta.report.packing import unpack
+from airflow_bqmeta.report.page import unpack
 from tests.builders import policy
 from tests.report.reading import statuses_of
 

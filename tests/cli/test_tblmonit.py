@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from airflow_bqmeta.app import tblmonit_files as files
+from airflow_bqmeta.app import policies as files
 from airflow_bqmeta.app.live import tables
 from tests.builders import utc
 

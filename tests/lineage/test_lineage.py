@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_bqmeta.bigquery.connection import default_connection
-from airflow_bqmeta.checks.inputs.build_order import BuildOrder
+from airflow_bqmeta.checks.inputs import BuildOrder
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.jobs import JobLog, Lineage

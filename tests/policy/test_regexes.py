@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.policy.pattern_index import FEW, PatternIndex
-from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.patterns import FEW, Pattern, PatternIndex
 from airflow_bqmeta.policy.regexes import Regex
 from airflow_bqmeta.policy.yaml_file import parse_policy
 

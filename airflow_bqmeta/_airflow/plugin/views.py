@@ -13,8 +13,7 @@ from airflow_bqmeta._airflow.plugin.recorders import Recorder, recorders
 from airflow_bqmeta._airflow.plugin.stored import Denied, Place, Stored
 from airflow_bqmeta._airflow.results import EVIDENCE_KEY, FINDINGS_KEY
 from airflow_bqmeta.app.actions import LONGEST_TEXT
-from airflow_bqmeta.app.page_actions import Action, act
-from airflow_bqmeta.app.page_reading import StoredPage, stored_health, version_of
+from airflow_bqmeta.app.page_reading import Action, StoredPage, act, stored_health, version_of
 from airflow_bqmeta.incidents.addresses import fingerprint
 from airflow_bqmeta.model.errors import BqmetaError, InputError
 from airflow_bqmeta.report.page import add_frame, message_page, render

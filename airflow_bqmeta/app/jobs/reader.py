@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from airflow_bqmeta.app.jobs.kept_counts import KeptCounts
-from airflow_bqmeta.app.jobs.search import MOST_PAGES, LoadSearch, Wanted
+from airflow_bqmeta.app.jobs.search import MOST_PAGES, KeptCounts, LoadSearch, Wanted
 from airflow_bqmeta.app.jobs.tables import LiveTables
 from airflow_bqmeta.app.jobs.trocco import read_transfers
 from airflow_bqmeta.app.session import Session

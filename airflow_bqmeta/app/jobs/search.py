@@ -5,22 +5,31 @@ jobs matter, and only the stretches of the list that hold those are read, for th
 Where those are many, the counts are kept for the next run.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
-from airflow_bqmeta.app.jobs.kept_counts import KeptCounts
 from airflow_bqmeta.app.jobs.tables import LiveTables
-from airflow_bqmeta.bigquery.client import PAGE_ITEMS, BigQuery
+from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.bigquery.client import PAGE_ITEMS, BigQuery, TimeShare
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import child_jobs, get_job, list_jobs
 from airflow_bqmeta.bigquery.jobs_view import Indexed, latest_loads
+from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.job_loads import HANDOVER, PARTITION_STANDS, as_committed
 from airflow_bqmeta.model.jobs import LOAD_WINDOW, LONGEST_JOB, Job, JobKind
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.model.working_tables import real_table
+from airflow_bqmeta.store.load_counts import LoadCountsTable
+from airflow_bqmeta.store.table import explain_fault
+
+log = logging.getLogger(__name__)
+
+SHARE_OF_TIMEOUT = 0.1
 
 LISTED_PAGES = 3
 LISTED_SCRIPTS = 4
@@ -39,6 +48,35 @@ _TOO_MANY = (
     "if that lasts beyond the monitor's next runs, give `load` to fewer tables"
 )
 _TOO_MANY_RUNNING = "too many jobs are running to tell whether a load of it has run for too long"
+
+
+class KeptCounts:
+    def __init__(self, session: Session) -> None:
+        self._session, self._share = session, TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
+        self._new: list[tuple[str, str, Job]] = []
+
+    def counted(self, project: str, location: str, jobs: Sequence[Job]) -> list[Job]:
+        """Those of the jobs whose counts an earlier run has read."""
+        found: list[Job] = []
+        with self._table("read") as table:
+            found += table.counted(project, location, jobs)
+        return found
+
+    def add(self, project: str, location: str, jobs: Iterable[Job]) -> None:
+        self._new += ((project, location, job) for job in jobs)
+
+    def store(self) -> None:
+        with self._table("written") as table:
+            table.add(self._new, self._session.history_location)
+
+    @contextmanager
+    def _table(self, done: str) -> Iterator[LoadCountsTable]:
+        with self._share.of(self._session.bigquery) as bigquery:
+            table = LoadCountsTable(bigquery, self._session.policy.history)
+            try:
+                yield table
+            except ServiceError as error:
+                log.info("%s could not be %s: %s", table.ref, done, explain_fault(error))
 
 
 class Wanted(NamedTuple):

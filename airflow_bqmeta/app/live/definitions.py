@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import BigQuery, TimeShare
+from airflow_bqmeta.bigquery.definitions import query_definitions, query_refreshes
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.tables import get_table
-from airflow_bqmeta.bigquery.views import query_definitions, query_refreshes
 from airflow_bqmeta.lineage.view_sql import tables_read
 from airflow_bqmeta.model.history import DatasetHistory
 from airflow_bqmeta.model.names import TableRef

@@ -26,9 +26,9 @@ from airflow_bqmeta.model.snapshots import VIEW, gathered
 from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.plan import Plan
-from airflow_bqmeta.store.latest import last_snapshot_before
 from airflow_bqmeta.store.recent import read_recent
 from airflow_bqmeta.store.rows import Taker, changed_rows, needs_full_snapshot
+from airflow_bqmeta.store.stream import last_snapshot_before
 from airflow_bqmeta.store.table import RowBatch, explain_fault
 
 LONGEST_REST = timedelta(days=3, hours=1)  # between two runs; a weekend is no pause

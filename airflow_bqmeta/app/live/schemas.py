@@ -10,8 +10,8 @@ import numpy as np
 
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import TimeShare
+from airflow_bqmeta.bigquery.definitions import get_columns, query_columns
 from airflow_bqmeta.bigquery.errors import BigQueryError
-from airflow_bqmeta.bigquery.schemas import get_columns, query_columns
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation
 from airflow_bqmeta.checks.schema import became_view, judge_schema, needs_schema

@@ -1,8 +1,7 @@
-"""Learns the baseline day by day. Each load is compared with the usual loads before it.
+"""Learns the baseline by exponential smoothing, with a level, weekdays and a spread.
 
-Values are scores, which are logarithms. A "miss" is a load's distance from its expected score: a
-miss of 0.1 is about 10%. The "spread" is the usual miss. A "lively" table has a large spread. An
-"odd" load is outside the margin of a warning, and a "run" is several odd loads in a row.
+Values are scores, which are logarithms, so a residual of 0.1 is about 10%. The spread is the mean
+absolute residual. An odd load is outside the margin of a warning, and a run is several in a row.
 """
 
 from enum import IntEnum
@@ -10,22 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.growth.opening import first_days, opening
-from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
-from airflow_bqmeta.checks.learning.timing import DAYS
+from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS, DAYS
+from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, count_known, median, quantile
 
-# The share of a usual load's miss by which each part of the baseline moves.
+# The share of a usual load's residual by which each part of the baseline moves.
 LEVEL_GAIN, WEEKDAY_GAIN, SPREAD_GAIN = 0.4, 0.2, 0.12
 # A margin is a multiple of the spread plus a multiple of its square root. The root gives a stable
 # table relatively more room, since its history shows less of how far it can vary.
 WARNING, ERROR = (2.75, 0.19), (9.5, 0.7)
 FEW_LOADS = 14  # a few loads may agree by chance, so with this many the spread is doubled
 WIDTH = {"low": 1.3, "normal": 1.0, "high": 0.8}  # by sensitivity: multiplies the margins
-SETTLING = 7  # this many similar odd loads in a row set a new level; fewer in a lively table
-JUMP = 0.4  # a run that starts with a larger miss is no part of a trend
-LIVELY = 0.08  # a table with a larger spread is lively
+SETTLING = 7  # this many similar odd loads in a row set a new level; fewer in a noisy table
+JUMP = 0.4  # a run that starts with a larger residual is no part of a trend
+NOISY = 0.08  # a table with a larger spread is noisy
 # For how many loads a second level passes; the latter applies after a fall.
 BOTH_PASS, MAY_RETURN = 2, 14
+
+FIRST_WEEKS = 3
 
 
 class Verdict(IntEnum):
@@ -34,7 +34,7 @@ class Verdict(IntEnum):
     ODD = 2
     OTHER_LEVEL = 3  # one of two levels that both pass
     NEW_LEVEL = 4
-    STILL_ODD = 5  # too far off to be a new level, but in a lively table, whose level does move
+    STILL_ODD = 5  # too far off to be a new level, but in a noisy table, whose level does move
 
 
 class Series(NamedTuple):
@@ -67,7 +67,7 @@ class _Run(NamedTuple):
     """Odd loads in a row, all on one side."""
 
     length: Floats
-    miss: Floats  # their mean, in which the later ones weigh more
+    residual: Floats  # their mean, in which the later ones weigh more
     first: Floats
 
 
@@ -92,7 +92,7 @@ class _Load(NamedTuple):
 
     centre: Floats
     spread: Floats
-    miss: Floats
+    residual: Floats
     reach: Floats  # the margin of a warning
     is_there: Flags
     is_odd: Flags
@@ -126,12 +126,12 @@ def walk(series: Series, returns: Flags | None = None) -> Baseline:
         is_back = load.is_odd & (False if returns is None else returns[day])
         is_other = is_back | _is_other(load, level, other)
         counts = load.is_odd & ~(is_other | is_accepted | series.holiday[day])
-        longer = _extended(run, load.miss, counts, load.is_usual | is_other | is_accepted)
+        longer = _extended(run, load.residual, counts, load.is_usual | is_other | is_accepted)
         settles = counts & _settles(run, longer, load, series.limits)
         found.verdict[day] = _verdict(load, longer, is_other, settles | is_accepted)
 
         other = _next_other(other, level, load, is_accepted, settles, is_other)
-        jump = load.miss * is_other + longer.miss * settles
+        jump = load.residual * is_other + longer.residual * settles
         is_trend = is_back | (settles & (np.abs(longer.first) < JUMP))
         starts_run = counts & (longer.length == 1)
         learned = _learned(usual, load, day > opened, starts_run, run.length > 0, settles)
@@ -155,11 +155,11 @@ def _judged(series: Series, day: int, usual: _Usual, doubt: Floats) -> _Load:
     is_there = ~np.isnan(score)
     chance = np.where(series.is_count, np.exp(-np.abs(centre) / 2), series.chance[day])
     spread = np.maximum((usual.spread + usual.weekday_spread) / 2 * doubt, chance)
-    miss = np.where(is_there, score - centre, np.float32(0))
+    residual = np.where(is_there, score - centre, np.float32(0))
     reach = margin(WARNING, spread, series.width) + series.slack[day]
-    is_odd = is_known & (np.abs(miss) > reach)
+    is_odd = is_known & (np.abs(residual) > reach)
     is_usual = is_there & ~is_odd & ~series.holiday[day]
-    return _Load(centre, spread, miss, reach, is_there, is_odd, is_usual)
+    return _Load(centre, spread, residual, reach, is_there, is_odd, is_usual)
 
 
 def _learned(
@@ -170,42 +170,42 @@ def _learned(
     So a fault cannot widen its own range. In the first weeks (not `is_new`), only the level moves.
     """
     is_first = np.isnan(usual.weekday)
-    miss = np.minimum(np.maximum(load.miss, -load.reach), load.reach) * ~is_first
+    residual = np.minimum(np.maximum(load.residual, -load.reach), load.reach) * ~is_first
     gain = np.float32(WEEKDAY_GAIN) * ((load.is_usual | starts_run) & is_new)
-    size = np.maximum(np.abs(miss), load.reach * was_in_run)
+    size = np.maximum(np.abs(residual), load.reach * was_in_run)
     return _Usual(
-        usual.level + LEVEL_GAIN * miss * load.is_usual,
+        usual.level + LEVEL_GAIN * residual * load.is_usual,
         usual.spread + SPREAD_GAIN * (size - usual.spread) * ((load.is_usual | settles) & is_new),
-        np.where(is_first & load.is_usual, load.miss, usual.weekday + gain * miss),
-        usual.weekday_spread + gain * (np.abs(miss) - usual.weekday_spread),
+        np.where(is_first & load.is_usual, load.residual, usual.weekday + gain * residual),
+        usual.weekday_spread + gain * (np.abs(residual) - usual.weekday_spread),
     )
 
 
 def _is_other(load: _Load, level: Floats, other: _Other) -> Flags:
-    is_near: Flags = np.abs(level + load.miss - other.level) < load.reach
+    is_near: Flags = np.abs(level + load.residual - other.level) < load.reach
     return load.is_odd & (other.loads_left > 0) & is_near
 
 
 def _verdict(load: _Load, run: _Run, is_other: Flags, is_new_level: Flags) -> Ints:
     verdict = load.is_there.astype(np.int64) + load.is_odd
-    verdict[load.is_odd & (run.length > SETTLING) & (load.spread > 2 * LIVELY)] = Verdict.STILL_ODD
+    verdict[load.is_odd & (run.length > SETTLING) & (load.spread > 2 * NOISY)] = Verdict.STILL_ODD
     verdict[is_other], verdict[is_new_level] = Verdict.OTHER_LEVEL, Verdict.NEW_LEVEL
     return verdict
 
 
-def _extended(run: _Run, miss: Floats, counts: Flags, ends: Flags) -> _Run:
-    goes_on = (run.length > 0) & ~ends & (miss * run.miss >= 0)
+def _extended(run: _Run, residual: Floats, counts: Flags, ends: Flags) -> _Run:
+    goes_on = (run.length > 0) & ~ends & (residual * run.residual >= 0)
     length = run.length * goes_on + counts
-    mean = run.miss + counts * (miss - run.miss) / np.minimum(np.maximum(length, 1), 4)
-    return _Run(length, mean, np.where(goes_on, run.first, miss))
+    mean = run.residual + counts * (residual - run.residual) / np.minimum(np.maximum(length, 1), 4)
+    return _Run(length, mean, np.where(goes_on, run.first, residual))
 
 
 def _settles(before: _Run, run: _Run, load: _Load, limits: Floats) -> Flags:
-    """Whether a run becomes the new level. Longer runs and lively tables may be further off."""
-    pace = load.spread / LIVELY * np.minimum(load.spread / LIVELY, 1)
-    may_have_wandered = np.abs(load.miss) < load.reach * (1 + (run.length - 1) * pace)
-    agrees = (run.length >= SETTLING) & (np.abs(load.miss - before.miss) < load.reach)
-    settles: Flags = (may_have_wandered | agrees) & is_within(run.miss, limits)
+    """Whether a run becomes the new level. Longer runs and noisy tables may be further off."""
+    pace = load.spread / NOISY * np.minimum(load.spread / NOISY, 1)
+    may_have_wandered = np.abs(load.residual) < load.reach * (1 + (run.length - 1) * pace)
+    agrees = (run.length >= SETTLING) & (np.abs(load.residual - before.residual) < load.reach)
+    settles: Flags = (may_have_wandered | agrees) & is_within(run.residual, limits)
     return settles
 
 
@@ -215,6 +215,48 @@ def _next_other(
     is_new, left = is_accepted | settles, (other.loads_left - load.is_usual) * ~is_taken
     if not is_new.any():
         return _Other(other.level, left)
-    loads = np.where(settles & (load.miss < 0), np.float32(MAY_RETURN), np.float32(BOTH_PASS))
-    level = np.where(is_new, level + load.miss * is_accepted, other.level)
+    loads = np.where(settles & (load.residual < 0), np.float32(MAY_RETURN), np.float32(BOTH_PASS))
+    level = np.where(is_new, level + load.residual * is_accepted, other.level)
     return _Other(level, np.where(is_new, loads, left))
+
+
+def first_days(first: Ints, latest: Ints) -> Ints:
+    """A row for each day of the first weeks. Day 0, which has no load, stands for later ones."""
+    days = first + DAY_NUMBERS[: 7 * FIRST_WEEKS]
+    return np.where(days < latest, days, 0)
+
+
+def opening(
+    scores: Floats, holiday: Flags, days: Ints, *, has_weekdays: bool
+) -> tuple[Floats, Floats, Floats]:
+    """The first level, each weekday's distance from it, and the spread."""
+    tables = np.arange(days.shape[1])
+    weeks = scores[days, tables].reshape(FIRST_WEEKS, 7, -1)
+    ordinary = np.where(holiday[days, tables].reshape(weeks.shape), np.nan, weeks)
+    weeks = np.where(np.isnan(ordinary).all(axis=0), weeks, ordinary)
+    shape, levels = np.zeros_like(weeks[0]), median(weeks.swapaxes(0, 1))
+    for _ in range(2 * has_weekdays):  # twice, since weeks have holes
+        levels = median((weeks - shape).swapaxes(0, 1))
+        shape = median(weeks - levels[:, None])
+    spread = _first_spread(weeks.reshape(days.shape))
+    # A weekday's distance from the level may be chance if it is within the spread, so reduce it.
+    shape *= shape**2 / (shape**2 + spread**2 / 2 + np.float32(1e-9))
+    by_weekday = shape[(np.arange(7)[:, None] - days[0]) % 7, tables]
+    return np.nan_to_num(median(levels)), by_weekday, spread
+
+
+def _first_spread(scores: Floats) -> Floats:
+    """From the median load, unless the weekdays differ far more than the weeks do."""
+    weekly = np.abs(scores[7:] - scores[:-7])
+    plain, by_week = _mean_residual(np.abs(scores - median(scores))), _mean_residual(weekly)
+    has_rhythm = (count_known(weekly) >= 3) & (plain > 2 * by_week)
+    return np.where(has_rhythm, by_week, np.maximum(plain, 0.7 * by_week))
+
+
+def _mean_residual(residuals: Floats) -> Floats:
+    """The mean residual. Very large residuals are capped, so that one fault adds little."""
+    limited = np.minimum(residuals, 2 * quantile(residuals, 0.75))
+    mean: Floats = np.nansum(limited, axis=0) / np.maximum(
+        count_known(residuals), 1, dtype=np.float32
+    )
+    return mean

@@ -170,7 +170,7 @@ def _missing(slices: Slices, calendar: Calendar) -> Iterator[Damage]:
         there = np.count_nonzero(alike, axis=0)
         is_due = (there >= 3) & (np.count_nonzero(since, axis=0) - there <= there // 6)
         is_due &= np.where(alike > 0, alike, np.inf).min(axis=0) >= 2 * FEWEST_ROWS
-        is_due &= ~_may_rest(numbers, period, calendar)
+        is_due &= ~_may_be_off(numbers, period, calendar)
         if _skips_by_habit(known[: place + 1], cycle):
             continue
         following = slices.states[slices.states[:, SLICE] == known[place + 1]][0].tolist()
@@ -187,6 +187,6 @@ def _skips_by_habit(known: Ints, cycle: int) -> bool:
     return bool(runs > 3)
 
 
-def _may_rest(numbers: Ints, period: Period, calendar: Calendar) -> Flags:
+def _may_be_off(numbers: Ints, period: Period, calendar: Calendar) -> Flags:
     days = period.starts(numbers) // DAY + EPOCH_DAY
     return DayKinds(calendar).is_holiday(days) & (period.cycle > 1)

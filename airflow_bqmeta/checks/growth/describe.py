@@ -10,10 +10,10 @@ import numpy as np
 
 from airflow_bqmeta.checks.growth.band import band_of, day_ends
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
+from airflow_bqmeta.checks.learning.fill import Fill
+from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS, TODAY
 from airflow_bqmeta.checks.learning.history import LoadHistory
-from airflow_bqmeta.checks.learning.loads import Fill
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
-from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS, TODAY
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
 from airflow_bqmeta.model.wording import count

@@ -13,7 +13,7 @@ from airflow_bqmeta.checks.growth.damage import (
     Damage,
 )
 from airflow_bqmeta.checks.growth.verdicts import LoadJudge
-from airflow_bqmeta.checks.learning.loads import FEWEST_ROWS, LEAST_DAYS, Fill
+from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, LEAST_DAYS, Fill
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.model.time import DAY
 

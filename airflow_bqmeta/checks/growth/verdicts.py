@@ -1,4 +1,4 @@
-"""Judges each load: first the baseline, then the ranges, then the excuses."""
+"""Judges each load by two ranges: outside the inner is a warning, and the outer an error."""
 
 from datetime import date
 from functools import cached_property
@@ -6,17 +6,88 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.growth import excuses
-from airflow_bqmeta.checks.growth.baseline import Verdict
-from airflow_bqmeta.checks.growth.drift import walk_with_drift
-from airflow_bqmeta.checks.growth.excuses import Excuse, Past
-from airflow_bqmeta.checks.growth.ranges import Ranges, ranges_of
-from airflow_bqmeta.checks.growth.series import load_series
+from airflow_bqmeta.checks.growth.baseline import (
+    ERROR,
+    FIRST_WEEKS,
+    WARNING,
+    Baseline,
+    Series,
+    Verdict,
+    margin,
+)
+from airflow_bqmeta.checks.growth.candidates import (
+    Expected,
+    Past,
+    habits,
+    leaving_the_window,
+    nearest,
+    with_what_is_owed,
+)
+from airflow_bqmeta.checks.growth.series import Scale, load_series, walk_with_drift
+from airflow_bqmeta.checks.learning.dates import learn_weekdays
+from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS
+from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS
 from airflow_bqmeta.checks.learning.history import LoadHistory
-from airflow_bqmeta.checks.learning.loads import FEWEST_ROWS
-from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
-from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS
-from airflow_bqmeta.checks.learning.weekdays import learn_weekdays
+from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, median
+
+HOLIDAY_MARGIN = 0.6
+RISE_SHARE = 0.75  # of an error's margin; storms and closures lower a load, but do not raise it
+LOST_LOAD = 0.7  # a rolling table that lacks this much of one load has lost it
+BEYOND_WARNING = 1.25  # unless its size often moves by nearly as much
+
+
+class Ranges(NamedTuple):
+    """Each has a value for every pair of a day and a table that was asked about."""
+
+    typical: Floats
+    low: Floats
+    high: Floats
+    warn_low: Floats
+    warn_high: Floats
+
+
+def ranges_of(
+    history: LoadHistory, series: Series, scale: Scale, baseline: Baseline, days: Ints, tables: Ints
+) -> Ranges:
+    cells = days, tables
+    centre, spread, width = baseline.centre[cells], baseline.spread[cells], series.width[tables]
+    warning = margin(WARNING, spread, width) + series.slack[cells]
+    error = margin(ERROR, spread, width)
+    lost = np.maximum(LOST_LOAD * width, BEYOND_WARNING * warning)
+    fall = np.where(scale.is_rolling[tables], np.minimum(error, lost), error)
+    fall, rise = np.maximum(fall, warning), np.maximum(RISE_SHARE * error, warning)
+    down, up = _allowances(history, baseline, days, tables)
+    moves = np.array([0 * centre, -fall - down, rise + up, -warning - down, warning + up])
+    typical, low, high, warn_low, warn_high = scale.rows(centre + moves, days, tables)
+    # However much its loads vary, a table of many loads does not double.
+    before = history.days.before[cells]
+    is_large = ~history.loads.holds[tables] & (before > np.maximum(5 * np.abs(typical), 100))
+    high, warn_high = np.minimum([high, warn_high], np.where(is_large, 0.8 * before, np.inf))
+    return Ranges(
+        np.rint(typical), np.floor(low), np.ceil(high), np.floor(warn_low), np.ceil(warn_high)
+    )
+
+
+def _allowances(
+    history: LoadHistory, baseline: Baseline, days: Ints, tables: Ints
+) -> tuple[Floats, Floats]:
+    """How much lower and higher a load may be, on a day that need not be like its weekday."""
+    week_days = np.maximum(days - np.arange(7)[:, None], history.loads.first[tables])
+    is_known = baseline.is_known[week_days, tables]
+    week = np.where(is_known, baseline.centre[week_days, tables], np.nan)
+    centre, lowest = baseline.centre[days, tables], np.fmin.reduce(week)
+
+    # A fault of the first weeks may have set a weekday apart from the others.
+    is_young = days < history.loads.first[tables] + 7 * FIRST_WEEKS
+    apart = np.nan_to_num(centre - median(week)) * is_young
+    # A holiday may be as quiet as the quietest weekday, and a little more.
+    weight = history.dates.holiday_weight[days, tables]
+    more = np.nan_to_num(np.minimum(np.fmax.reduce(week) - lowest, HOLIDAY_MARGIN))
+    to_quietest = np.nan_to_num(centre - lowest)
+    down = np.maximum(apart, 0) + weight * (to_quietest + more)
+    may_be_off = ~is_known[0] | ((weight == 1) & ~is_known.all(axis=0))
+    down[may_be_off & ~history.loads.rolling[tables]] = np.inf
+    return down, np.maximum(-apart, 0) + weight * more / 2
 
 
 class Verdicts(NamedTuple):
@@ -24,9 +95,9 @@ class Verdicts(NamedTuple):
 
     value: Floats
     ranges: Ranges
-    is_unusual: Flags  # outside the inner range, with no excuse
+    is_unusual: Flags  # outside the inner range, and that of every other candidate
     is_wrong: Flags  # outside the outer one too
-    excuse: Ints
+    expected: Ints
 
 
 class LoadJudge:
@@ -46,15 +117,16 @@ class LoadJudge:
         found = self._with_empty_loads(found, value, days, tables)
         falls, rises = np.isfinite(self.series.limits[:, tables])  # as `direction` has it
         is_outside = (falls & (value < found.warn_low)) | (rises & (value > found.warn_high))
-        excuse = np.zeros(len(days), np.int64)
+        expected = np.zeros(len(days), np.int64)
         for n in np.flatnonzero(is_outside).tolist():
-            excuse[n] = self._excuse(days[n], tables[n], Ranges(*(part[n] for part in found)))
-        is_unusual = is_outside & (excuse == Excuse.NONE)
+            expected[n] = self._expected(days[n], tables[n], Ranges(*(part[n] for part in found)))
+        is_unusual = is_outside & (expected == Expected.USUAL)
         is_wrong = is_unusual & ((value < found.low) | (value > found.high))
         is_wrong &= self.baseline.verdict[days, tables] != Verdict.STILL_ODD
-        return Verdicts(value, found, is_unusual, is_wrong, excuse)
+        return Verdicts(value, found, is_unusual, is_wrong, expected)
 
-    def past(self, day: int, table: int) -> Past:
+    def _past(self, day: int, table: int) -> tuple[Past, float]:
+        """With the surplus of that day's own load."""
         days, grid = DAY_NUMBERS[: day + 1, 0], self.history.days
         value, verdict = self.value[days, table], self.baseline.verdict[days, table]
         typical = self.scale.rows(self.baseline.centre[days, table], days, table)
@@ -66,13 +138,14 @@ class LoadJudge:
         surplus = np.nan_to_num(value) - typical * is_known
         is_odd = (verdict == Verdict.ODD) | (verdict == Verdict.STILL_ODD)
         is_odd |= is_loaded & (value <= 0) & (verdict == Verdict.NONE)
-        return Past(surplus, is_odd, is_loaded & ~is_odd, is_awaited & is_known & ~is_loaded)
+        columns = surplus, is_odd, is_loaded & ~is_odd, is_awaited & is_known & ~is_loaded
+        return Past._make(column[:-1] for column in columns), float(surplus[-1])
 
     def _with_empty_loads(self, found: Ranges, value: Floats, days: Ints, tables: Ints) -> Ranges:
         """A load with no rows fails where rows are due, and otherwise passes."""
         counts = ~self.history.loads.rolling[tables]
         is_due = counts & self._rows_due[days, tables] & (found.typical >= FEWEST_ROWS)
-        is_sure = is_due & ~self.history.may_rest[days, tables]
+        is_sure = is_due & ~self.history.may_be_off[days, tables]
         low, warn_low = (
             np.where(due, np.maximum(limit, 1), np.where(counts & (value == 0), 0, limit))
             for due, limit in ((is_sure, found.low), (is_due, found.warn_low))
@@ -89,21 +162,21 @@ class LoadJudge:
             due[day:, table] &= np.logical_or.accumulate(got_rows[day:, table])
         return due
 
-    def _excuse(self, day: int, table: int, own: Ranges) -> Excuse:
+    def _expected(self, day: int, table: int, own: Ranges) -> Expected:
+        """The baseline has compared the load with the other levels already."""
         verdict, loads = self.baseline.verdict[day, table], self.history.loads
         if verdict == Verdict.NEW_LEVEL or self.series.accepted[day, table]:
-            return Excuse.NEW_LEVEL
+            return Expected.NEW_LEVEL
         if verdict == Verdict.OTHER_LEVEL:
-            return Excuse.OTHER_LEVEL
+            return Expected.OTHER_LEVEL
         value, rows = self.value[day, table], self.history.days.rows[day, table]
         if rows == 0 or (value == 0 and not loads.rolling[table]):
-            return Excuse.NONE
-        past, typical = self.past(day, table), float(own.typical)
+            return Expected.USUAL
+        (past, surplus), typical = self._past(day, table), float(own.typical)
         below, above = typical - float(own.warn_low), float(own.warn_high) - typical
-        if not loads.holds[table] and excuses.makes_up(past, below, above, typical):
-            return Excuse.MAKES_UP
-        follows_gap = past.was_skipped[-2] and abs(value) < rows / 4
-        if loads.rolling[table] and (follows_gap or excuses.leaves_window(past, max(below, above))):
-            return Excuse.MAKES_UP
-        on = date.fromordinal(self.history.dates.first[table] + day)
-        return Excuse.HABIT if excuses.is_habit(past, on) else Excuse.NONE
+        candidates = list(habits(past, date.fromordinal(self.history.dates.first[table] + day)))
+        if not loads.holds[table]:
+            candidates.append(with_what_is_owed(past, below, above, typical))
+        if loads.rolling[table]:
+            candidates += leaving_the_window(past, max(below, above), rows, typical)
+        return nearest(candidates, surplus)

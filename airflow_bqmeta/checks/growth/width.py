@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from airflow_bqmeta.checks.growth.baseline import ERROR, Series, Verdict, margin, walk
-from airflow_bqmeta.checks.growth.drift import THREEFOLD
+from airflow_bqmeta.checks.growth.series import THREEFOLD
+from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, Fill
+from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS
 from airflow_bqmeta.checks.learning.history import LoadHistory
-from airflow_bqmeta.checks.learning.loads import FEWEST_ROWS, Fill
 from airflow_bqmeta.checks.learning.stats import Floats, Ints, last_true
-from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS
 
 LEAST_SPREAD = 0.03
 
@@ -68,10 +68,12 @@ def _judged(
     )
     baseline, own = walk(series), np.arange(len(tables))
     verdict, centre = baseline.verdict[latest, own], baseline.centre[latest, own]
-    miss = scores[latest, own] - centre
-    is_wrong = -miss > margin(ERROR, baseline.spread[latest, own], series.width)
-    is_odd = np.isin(verdict, (Verdict.ODD, Verdict.NEW_LEVEL)) & ((miss < 0) | (miss > THREEFOLD))
+    residual = scores[latest, own] - centre
+    is_wrong = -residual > margin(ERROR, baseline.spread[latest, own], series.width)
+    is_odd = np.isin(verdict, (Verdict.ODD, Verdict.NEW_LEVEL)) & (
+        (residual < 0) | (residual > THREEFOLD)
+    )
     for n in np.flatnonzero(is_odd & (latest > first)).tolist():
-        width, typical = np.exp([centre[n] + miss[n], centre[n]]).tolist()
+        width, typical = np.exp([centre[n] + residual[n], centre[n]]).tolist()
         is_settled = verdict[n] == Verdict.NEW_LEVEL
         yield tables[n], OddWidth(is_of_load, width, typical, is_wrong[n], is_settled, latest[n])

@@ -1,28 +1,39 @@
-"""Which loads a holiday may have affected."""
+"""Which loads a holiday may have affected, and on which weekdays a table can be relied on."""
 
 from datetime import date
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from airflow_bqmeta.checks.learning.day_kinds import DayKinds
-from airflow_bqmeta.checks.learning.grid import DayGrid, count_by_weekday
-from airflow_bqmeta.checks.learning.loads import Loads
-from airflow_bqmeta.checks.learning.stats import Flags
-from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS, DAYS
+from airflow_bqmeta.checks.learning.fill import Loads
+from airflow_bqmeta.checks.learning.grid import (
+    DAY_NUMBERS,
+    DAYS,
+    DayGrid,
+    count_by_weekday,
+    every_week,
+)
+from airflow_bqmeta.checks.learning.stats import Flags, Ints, count_true, last_true
 from airflow_bqmeta.model.calendar import WEEKDAYS, Calendar
 
 LONGEST_LAG = 2  # days from the events to the load that brings them
 SEASON_GAP = 7  # many people take time off between holidays this close together
 CLEAR_WEEKEND = 0.15  # a smaller step from the week's level tells nothing of the lag
 
+OFF_SHARE = 0.15  # a weekday that is missed twice, and this often, is not relied on
+REST_SHARE = 0.7  # one that is missed this often is a day of rest
+MISS_SHARE = 0.04  # a table that fails more often on its other days is not relied on at all
+FORGIVEN = 1  # outages that say nothing of its habits
+
 
 class Dates:
     """Dates are those of the loads, or for shards their own. `first` is the date of day 0.
 
     `holiday` marks the loads that may bring a holiday's data. Their `holiday_weight` is 1, and
-    that of the day before and the two days after is a half. `may_rest` adds to the holidays such
+    that of the day before and the two days after is a half. `may_be_off` adds to the holidays such
     seasons as the one from Christmas to the New Year.
     """
 
@@ -40,7 +51,7 @@ class Dates:
         self.holiday, near, in_season = grids
         half = np.where(days.timing.frequent, np.float32(1), np.float32(0.5))  # 24 hours span two
         self.holiday_weight = np.maximum((near | in_season) * half, self.holiday)
-        self.may_rest: Flags = self.holiday | in_season
+        self.may_be_off: Flags = self.holiday | in_season
 
 
 @lru_cache(maxsize=512)
@@ -75,3 +86,31 @@ def _possible_lags(days: DayGrid, loads: Loads, calendar: Calendar) -> Flags:
     possible = (contrast >= 0.8 * clearest) | (clearest < CLEAR_WEEKEND) | loads.rolling
     found: Flags = np.where(days.writes.sharded, lags == 0, possible)
     return found
+
+
+class WeekdayBaseline(NamedTuple):
+    usual: Flags  # a grid: the weekdays that are not days of rest
+    mostly: Flags  # per table: it happens on most of those days
+    due: Flags  # a grid: it would be a fault if it did not happen
+    flawless: Flags  # per table: no days off, and at most FORGIVEN outages
+
+
+def learn_weekdays(days: DayGrid, dates: Dates, first: Ints, happened: Flags) -> WeekdayBaseline:
+    """The misses since it last happened are left out, so a long outage never becomes a habit."""
+    holidays = dates.may_be_off
+    in_range = (first <= DAY_NUMBERS) & (last_true(happened) >= DAY_NUMBERS)
+    counted = days.watched & in_range
+    takes_holidays = count_true(counted & ~happened & holidays) >= 2
+    missed = counted & ~happened & ~holidays
+    chances, misses = count_by_weekday(counted & (happened | missed)), count_by_weekday(missed)
+    usual = misses < REST_SHARE * chances
+    usual_chances, usual_misses = (np.sum(n, axis=0, where=usual) for n in (chances, misses))
+
+    missed &= every_week(usual)
+    outages = count_true(missed[1:] & ~missed[:-1]) - FORGIVEN
+    reliable = outages <= MISS_SHARE * usual_chances
+    off = ~usual | ((misses >= 2) & (misses >= OFF_SHARE * chances))
+    rests = takes_holidays | off.any(axis=0)
+    due = every_week(~off & reliable) & ~(holidays & rests)
+    mostly = usual_misses <= 0.25 * usual_chances
+    return WeekdayBaseline(every_week(usual), mostly, due, (outages <= 0) & ~rests)

@@ -5,12 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from airflow_bqmeta.checks.learning.dates import Dates
-from airflow_bqmeta.checks.learning.grid import DayGrid, count_by_weekday, every_week
-from airflow_bqmeta.checks.learning.loads import FEWEST_ROWS, Loads
+from airflow_bqmeta.checks.learning.dates import Dates, learn_weekdays
+from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, Loads
+from airflow_bqmeta.checks.learning.grid import (
+    DAY_NUMBERS,
+    DAYS,
+    DayGrid,
+    Timing,
+    count_by_weekday,
+    every_week,
+)
 from airflow_bqmeta.checks.learning.stats import Flags, Ints, quantile
-from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS, DAYS, Timing
-from airflow_bqmeta.checks.learning.weekdays import learn_weekdays
 from airflow_bqmeta.checks.learning.writes import Writes
 from airflow_bqmeta.checks.targets import Batch, Target
 from airflow_bqmeta.model.states import ROWS
@@ -35,7 +40,7 @@ class LoadHistory:
         self.weekdays = learn_weekdays(self.days, self.dates, self.loads.first, self.days.written)
         # A table that has days off may also take those around a holiday.
         has_days_off = (count_by_weekday(self.loads.value > 0) == 0).any(axis=0)
-        self.may_rest = (self.dates.holiday_weight > 0) & has_days_off
+        self.may_be_off = (self.dates.holiday_weight > 0) & has_days_off
         latest = np.array([target.last_accepted for target in targets])
         self.accepted_at: Ints = np.maximum(latest - writes.now + timing.now_at, -1)  # -1: never
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_bqmeta.checks.evaluate import evaluate
-from airflow_bqmeta.checks.lateness.describe import describe_schedules
-from airflow_bqmeta.checks.lateness.learn import learn
+from airflow_bqmeta.checks.lateness.due import describe_schedules
+from airflow_bqmeta.checks.lateness.schedule import learn
 from airflow_bqmeta.model.findings import Cause, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.states import INFERRED, MODIFIED, SEEN

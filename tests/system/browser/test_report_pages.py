@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_bqmeta.app.health import health
+from airflow_bqmeta.app.overview import health
 from airflow_bqmeta.app.recorded import CsvFile
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.files.csv_history import CsvOptions

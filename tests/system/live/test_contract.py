@@ -13,13 +13,17 @@ from google.cloud import bigquery
 
 from airflow_bqmeta.bigquery.catalog import Catalog, list_datasets, probe_dataset, time_travel_hours
 from airflow_bqmeta.bigquery.client import sql_name
+from airflow_bqmeta.bigquery.definitions import (
+    get_columns,
+    query_columns,
+    query_definitions,
+    query_refreshes,
+)
 from airflow_bqmeta.bigquery.errors import QUEUED, BigQueryError
 from airflow_bqmeta.bigquery.jobs import child_jobs, get_job, list_jobs
 from airflow_bqmeta.bigquery.jobs_view import latest_loads, read_lineage
 from airflow_bqmeta.bigquery.partitions import read_data_times, read_partitions
-from airflow_bqmeta.bigquery.schemas import get_columns, query_columns
 from airflow_bqmeta.bigquery.tables import get_table, list_tables
-from airflow_bqmeta.bigquery.views import query_definitions, query_refreshes
 from airflow_bqmeta.checks.lateness.limits import EDIT_SECONDS
 from airflow_bqmeta.cli import bqmeta
 from airflow_bqmeta.model.periods import Period

@@ -13,7 +13,7 @@ import jsonschema
 import pytest
 import yaml
 
-from airflow_bqmeta.app.policy_schema import policy_schema
+from airflow_bqmeta.app.policies import policy_schema
 from airflow_bqmeta.policy.yaml_file import parse_policy
 
 ROOT = Path(__file__).parents[3]

@@ -9,17 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.lateness.days_off import (
-    onto_rule_days,
-    postpone,
-    rests,
-    skips_idle_days,
-)
-from airflow_bqmeta.checks.lateness.intervals import by_interval, by_month, cycle_of, recent_gaps
 from airflow_bqmeta.checks.lateness.last_write import edits
-from airflow_bqmeta.checks.lateness.weekly import by_earlier_days
+from airflow_bqmeta.checks.lateness.waits import (
+    OUTAGES,
+    WEEKS,
+    by_earlier_days,
+    by_interval,
+    by_month,
+    cycle_of,
+    recent_gaps,
+)
 from airflow_bqmeta.checks.learning.day_kinds import DayKinds, day_of
-from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
+from airflow_bqmeta.checks.learning.stats import (
+    Flags,
+    Floats,
+    Ints,
+    count_known,
+    count_true,
+    median,
+)
 from airflow_bqmeta.checks.learning.writes import Timeline, Writes
 from airflow_bqmeta.checks.targets import Batch, Target
 from airflow_bqmeta.model.calendar import Calendar, Days
@@ -31,6 +39,9 @@ GRACE = {"high": (1 * HOUR, 1.0), "normal": (2 * HOUR, 1.5), "low": (4 * HOUR, 3
 CYCLE_GRACE = 0.02  # of the cycle, where that is more than the least grace
 IDLE_GRACE = 4 * WEEK  # for a table that is written only when there are rows
 OLDEST = 366 * DAY  # before its first snapshot; a schedule takes an older write to be this old
+
+FEW_ROWS = 20
+_LONGEST_BREAK = 62  # days; as from one 31st to the next
 
 
 class ScheduleKind(StrEnum):
@@ -179,3 +190,52 @@ def _instants(wall: Ints, offset: Ints, calendar: Calendar) -> Ints:
     """Local times as epoch seconds; `offset` is the zone's at some time not long before."""
     guess = wall - offset
     return guess - (calendar.wall_seconds(guess) - wall)
+
+
+def rests(wall: Timeline, kinds: DayKinds) -> Flags:
+    """Whether a table went unwritten on most of its recent weekends and holidays."""
+    writes, write_days = wall.writes, day_of(wall.times)
+    days_back = write_days[writes.last][writes.table] - write_days
+    written = np.zeros((7 * WEEKS + 2, len(writes.tables)), bool)  # the last row is for older days
+    written[np.minimum(days_back, 7 * WEEKS + 1), writes.table] = True
+    written, days = written[1:-1], write_days[writes.last] - np.arange(1, 7 * WEEKS + 1)[:, None]
+    off = ~kinds.is_business_day(days) & (days > write_days[writes.first])
+    holidays = off & kinds.is_weekday_holiday(days)
+    on_weekends = 4 * count_true(written & off) > count_true(off)
+    on_holidays = 2 * count_true(written & holidays) > count_true(holidays)
+    return ~np.where(holidays.any(axis=0), on_holidays, on_weekends)
+
+
+def skips_idle_days(writes: Writes, gaps: Floats, cycle: Floats, misses: Ints) -> Flags:
+    """Some loaders write nothing on a day with no rows, and such a silence is no fault.
+
+    Their tables gain rows with every write but a faulty one, and have skipped days before: often,
+    or with loads so small that an empty one is likely.
+    """
+    positions, is_family = writes.latest(len(gaps) + 1), writes.sharded
+    has_skipped = count_true(gaps > 1.5 * np.minimum(cycle, DAY)) > 0
+    rows, created = writes.rows[positions], writes.created[positions]
+    loads = np.where(is_family, rows[1:], np.diff(rows, axis=0))
+    loads = np.where(np.diff(positions, axis=0) > 0, loads, np.nan)
+    is_added_to = is_family | (created[-1] == created[-2])
+    is_added_to &= count_true(loads <= 0) <= np.minimum(OUTAGES, count_known(loads) / 4)
+    least = np.fmin.reduce(np.where(loads > 0, loads, np.nan))
+    is_small = (least < FEW_ROWS) & ((least < median(loads, higher=True)) | (misses > 0))
+    skips: Flags = is_added_to & has_skipped & (is_small | (misses >= OUTAGES))
+    return skips
+
+
+def postpone(times: Ints, rule: Days, kinds: DayKinds) -> Ints:
+    """The same local time of day, on the first day that the rule counts."""
+    for _ in range(_LONGEST_BREAK):
+        if (counts := kinds.counts(day_of(times), rule)).all():
+            break
+        times = np.where(counts, times, times + DAY)
+    return times
+
+
+def onto_rule_days(times: Ints, rules: Sequence[Days], kinds: DayKinds) -> Ints:
+    """Each time, moved on to a day that its table's `days` counts."""
+    for rule in {rule for rule in rules if rule.kind != "all"}:
+        times = np.where([own == rule for own in rules], postpone(times, rule, kinds), times)
+    return times

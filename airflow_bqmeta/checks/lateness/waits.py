@@ -8,11 +8,11 @@ A table's "cycle" is its usual gap between loads: an hour, a day, a week. Median
 of two middle values: the mean of a weekday's wait and a weekend's is a wait that never happens.
 """
 
+from calendar import monthrange
 from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.learning import stats
 from airflow_bqmeta.checks.learning.day_kinds import DayKinds, day_of
 from airflow_bqmeta.checks.learning.stats import (
     Flags,
@@ -21,9 +21,11 @@ from airflow_bqmeta.checks.learning.stats import (
     count_known,
     count_true,
     median,
+    quantile,
+    ranked,
 )
 from airflow_bqmeta.checks.learning.writes import Timeline
-from airflow_bqmeta.model.time import DAY, HOUR
+from airflow_bqmeta.model.time import DAY, HOUR, ONE_DAY, WEEK, from_seconds
 
 WEEKS = 8  # how far back from the last write to look
 
@@ -44,6 +46,14 @@ OFTEN = 0.9  # the quantile of its lateness that a table is allowed
 LATELY = 5  # lateness that two of this many latest days showed is allowed too
 EVEN = 0.25  # gaps within this share of the median gap are even
 BUSY = 1.5 * HOUR  # a table with a shorter cycle can be late even if it is irregular
+
+GAPS = 48  # how many of the latest gaps between writes to look at
+CYCLE_SHARE = 0.15
+STEADY = 0.05  # of the interval
+STEADY_GAPS, STEADY_SHARE, LEAST_STEADY = 12, 0.75, 4  # of the latest gaps, so many must be steady
+MONTH_DAYS = (26, 35)  # from one first business day to the next, at the least and at the most
+SAME_HOUR = 2 * HOUR
+MONTH_SLACK = 4 * DAY  # for a monthly load whose date moves, as around a weekend
 
 
 class WaitBaseline(NamedTuple):
@@ -97,13 +107,13 @@ def by_earlier_days(
 
 def usual_lateness(errors: Floats) -> Floats:
     """How late the table often is, or has been lately. `errors` runs from old to new."""
-    often = stats.quantile(errors, OFTEN, higher=True)
+    often = quantile(errors, OFTEN, higher=True)
     late: Floats = np.fmax(np.fmax(often, _second_highest(errors[-LATELY:])), 0)
     return late
 
 
 def _second_highest(values: Floats) -> Floats:
-    return stats.ranked(np.sort(values, axis=0), count_known(values) - 2)
+    return ranked(np.sort(values, axis=0), count_known(values) - 2)
 
 
 def _span(span: tuple[float, float], cycle: Floats) -> Floats:
@@ -159,3 +169,72 @@ def _sure_median(sure: Floats, waits: Floats) -> Floats:
     lacking = np.isnan(middle)
     middle[lacking] = median(waits[:, lacking], higher=True)
     return middle
+
+
+def recent_gaps(wall: Timeline) -> Floats:
+    gaps = np.diff(wall.times[wall.writes.latest(GAPS + 1)], axis=0)
+    return np.where(gaps > 0, gaps, np.nan)
+
+
+def cycle_of(gaps: Floats) -> Floats:
+    """The gap from one load to the next, or 0 with no gap.
+
+    Shorter gaps fill only CYCLE_SHARE of the time, so neither a burst of writes nor a weekend
+    sets it. The longest gap is left out, since it may be years.
+    """
+    ordered = np.nan_to_num(np.sort(gaps, axis=0))
+    elapsed = np.cumsum(ordered, axis=0)
+    total = ranked(elapsed, count_known(gaps) - 2)
+    return ranked(ordered, count_true(elapsed < CYCLE_SHARE * total))
+
+
+def by_interval(gaps: Floats) -> WaitBaseline:
+    """Finds a steady gap that is neither a day nor a week, such as two days or two weeks."""
+    gaps = gaps[-STEADY_GAPS:]
+    usual = median(gaps, higher=True)
+    errors = gaps - usual
+    steady = count_true(np.abs(errors) <= STEADY * usual)
+    found = steady >= np.maximum(LEAST_STEADY, STEADY_SHARE * count_known(gaps))
+    found &= (usual > 1.2 * DAY) & (np.abs(usual - WEEK) > DAY / 2) & (usual < MONTH_DAYS[0] * DAY)
+    is_outage = errors > MISSED[0] * usual
+    return WaitBaseline(found, usual, usual_lateness(np.where(is_outage, np.nan, errors)))
+
+
+def by_month(wall: Timeline, cycle: Floats) -> WaitBaseline:
+    """Needs three loads a month apart at the same time of day or date, or else four."""
+    found, wait, late = np.zeros(len(cycle), bool), np.zeros(len(cycle)), np.zeros(len(cycle))
+    first, last = wall.writes.first, wall.writes.last
+    candidates = (cycle >= (MONTH_DAYS[0] - 3) * DAY) & (last - first >= 2)
+    for table in np.flatnonzero(candidates).tolist():
+        times = wall.times[first[table] : last[table] + 1].tolist()
+        if coming := _next_month(_monthly_loads(times)):
+            found[table], wait[table], late[table] = True, coming[0] - times[-1], coming[1]
+    return WaitBaseline(found, wait, late)
+
+
+def _monthly_loads(times: list[int]) -> list[int]:
+    """The latest run of loads a month apart. A rerun within days belongs to its load."""
+    loads = times[:1]
+    for at in times[1:]:
+        days = round((at - loads[-1]) / DAY)
+        if MONTH_DAYS[0] <= days <= MONTH_DAYS[1]:
+            loads.append(at)
+        elif days * DAY > MONTH_SLACK:
+            loads = [at]
+    return loads
+
+
+def _next_month(loads: list[int]) -> tuple[int, int] | None:
+    """When the next load is expected, and how much later it may well come."""
+    if len(loads) < 3:
+        return None
+    dates = [from_seconds(at).date() for at in loads]
+    clocks = [at % DAY for at in loads]
+    spread = max(clocks) - min(clocks)
+    month_ends = all((day + ONE_DAY).day == 1 for day in dates)
+    one_date = month_ends or len({day.day for day in dates}) == 1
+    if not (one_date or spread <= SAME_HOUR or len(loads) > 3):
+        return None
+    last = dates[-1] + ONE_DAY if month_ends else dates[-1]
+    expected = loads[-1] // DAY * DAY + monthrange(last.year, last.month)[1] * DAY + max(clocks)
+    return expected, spread if one_date else MONTH_SLACK

@@ -4,9 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from airflow_bqmeta.checks.learning.grid import DayGrid, count_by_weekday
+from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS, DayGrid, count_by_weekday
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, count_true, last_true, median
-from airflow_bqmeta.checks.learning.timing import DAY_NUMBERS
 from airflow_bqmeta.model.time import DAY
 
 LEAST_DAYS = 7  # of earlier loads, so that every weekday has been seen

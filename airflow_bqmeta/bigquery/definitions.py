@@ -1,4 +1,4 @@
-"""Reads the columns that tables have now."""
+"""Reads what defines a table or a view now: its columns, its SQL and its last refresh."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,10 @@ from typing import Any
 
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.bigquery.tables import refresh_error
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.schemas import Columns, columns_of_ddl, columns_of_fields
+from airflow_bqmeta.model.views import Refresh
 from airflow_bqmeta.policy.values import parse_project
 
 NAMES_PER_QUERY = 20_000  # keeps a request well under BigQuery's 10 MB
@@ -19,6 +21,16 @@ SELECT table_schema, table_name, STRING_AGG(
 FROM {region}.INFORMATION_SCHEMA.COLUMNS
 WHERE ordinal_position IS NOT NULL AND CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)
 GROUP BY table_schema, table_name"""
+
+_DEFINITIONS = """\
+SELECT table_schema, table_name, view_definition
+FROM {region}.INFORMATION_SCHEMA.VIEWS
+WHERE CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)"""
+_REFRESHES = """\
+SELECT table_schema, table_name, UNIX_SECONDS(IFNULL(refresh_watermark, last_refresh_time)),
+  last_refresh_status.reason, last_refresh_status.message
+FROM {region}.INFORMATION_SCHEMA.MATERIALIZED_VIEWS
+WHERE CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)"""
 
 
 def query_region(
@@ -51,3 +63,18 @@ def get_columns(bigquery: BigQuery, tables: Sequence[TableRef]) -> list[Columns 
         return columns_of_fields(resource.get("schema", {}).get("fields", ()))
 
     return bigquery.map(get, tables)
+
+
+def query_definitions(
+    bigquery: BigQuery, location: str, views: Sequence[TableRef]
+) -> Iterator[tuple[TableRef, str]]:
+    """Of views in one project. A materialized view is not among them."""
+    rows = query_region(bigquery, _DEFINITIONS, location, views)
+    return ((ref, sql) for ref, (sql,) in rows if sql)
+
+
+def query_refreshes(
+    bigquery: BigQuery, location: str, views: Sequence[TableRef]
+) -> Iterator[tuple[TableRef, Refresh]]:
+    for ref, (at, reason, message) in query_region(bigquery, _REFRESHES, location, views):
+        yield ref, Refresh(int(at) if at else None, refresh_error(reason, message))

@@ -1,4 +1,4 @@
-"""Learns whether a table is usually built after an input's load, and finds builds that were not."""
+"""Inputs: a table was built before an input had that day's load, though it usually is after."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -7,10 +7,15 @@ from itertools import pairwise
 from statistics import median, median_low
 from typing import NamedTuple
 
+from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.calendar import Calendar
+from airflow_bqmeta.model.findings import INPUTS, Finding, Status
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, Lineage
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import DAY, HOUR, from_seconds, to_seconds
+from airflow_bqmeta.model.wording import count, moment
+from airflow_bqmeta.model.working_tables import real_table
+from airflow_bqmeta.policy.scope import Scope
 
 HALF_DAY = DAY // 2
 FEWEST_DAYS = 3  # of builds that followed the load
@@ -130,3 +135,53 @@ def _usual_turns(earlier: dict[int, _Turn]) -> list[_Turn]:
     after = [turn for turn in earlier.values() if turn.is_after]
     with_load = sum(turn.is_after or turn.overtaken for turn in earlier.values())
     return after if len(after) >= max(FEWEST_DAYS, USUALLY * with_load) else []
+
+
+def judge_inputs(batch: Batch) -> Judged:
+    """Says nothing of a table that was too seldom built from another to have a usual order."""
+    if not batch.jobs:
+        return
+    order = BuildOrder(batch.jobs.lineage, batch.scope.calendar)
+    # Of a temporary table, the real one is judged.
+    for target in (t for t in batch.asking(INPUTS) if t.shows_data and not real_table(t.ref)):
+        inputs = order.lineage.reads.get(target.ref)
+        if not inputs or max(map(len, inputs.values())) <= FEWEST_DAYS:
+            continue
+        if early := order.too_early(target.ref, target.now):
+            yield target, _failure(early, target, batch.scope)
+        else:
+            message = f"was built in the usual order from its {count(len(inputs), 'input')}"
+            yield target, target.finding(INPUTS, Status.OK, message, {"inputs": len(inputs)})
+
+
+def _failure(early: Early, target: Target, scope: Scope) -> Finding:
+    def when(seconds: int) -> str:
+        return moment(from_seconds(seconds), target.now, target.calendar)
+
+    def stamp(seconds: int | None) -> str | None:
+        return target.calendar.local(from_seconds(seconds)).isoformat() if seconds else None
+
+    def name(ref: TableRef) -> str:
+        return scope.name_from(target.ref, ref)
+
+    source = str(early.source) if scope.may_name(early.source) else None
+    built = f"built {when(early.built)}"
+    if early.through:
+        built += f" from {name(early.through)}, whose data was read"
+    else:
+        built += ","
+    if early.loaded:
+        missed, remedy = f"was loaded {when(early.loaded)}", "rebuild it"
+    else:
+        missed, remedy = "had that day's load", "rebuild it once that has come"
+    return target.finding(
+        INPUTS,
+        Status.FAIL,
+        f"{built} before {name(early.source)} {missed}; it is usually built after, so {remedy}",
+        {
+            "built": stamp(early.built),
+            "input": source,
+            "input_loaded": stamp(early.loaded),
+        },
+        {"built_after": source},
+    )

@@ -1,1 +1,0 @@
-"""The inputs check: whether a table was built before its input was loaded."""
