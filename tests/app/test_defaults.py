@@ -106,7 +106,7 @@ def test_a_placeholder_shard_does_not_stand_for_its_family(cli, scene, source):
     for back in range(20, 0, -1):
         scene.table(f"p.d.events_{NOW - back * DAY:%Y%m%d}", 100, NOW - back * DAY + 21 * HOUR)
     assert cli("run", now=NOW).exit_code == 0
-    assert "newest shard events_20260609" in cli("check", now=NOW + DAY).stdout
+    assert "events_20260609" in cli("check", now=NOW + DAY).stdout
     cli("snapshot", now=NOW + DAY)
     assert "events_20260609" in cli.json("report", now=NOW + DAY)["findings"][0]["message"]
 

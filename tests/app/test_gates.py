@@ -70,7 +70,7 @@ def test_a_write_just_before_midnight_ends_a_wait_that_began_that_day(scene):
 def test_an_evening_wait_is_for_tomorrows_deadline(scene):
     write(scene, "t", "2026-06-10 03:00")
     seen = see("d.t", now=utc("2026-06-10 23:00"), after="22:00", by="06:00")
-    assert "at or after Wed 10 Jun 22:00" in awaited(seen)["t"]
+    assert utc(seen.awaited[0].expected["since"]) == utc("2026-06-10 22:00")
     assert seen.deadline == utc("2026-06-11 06:00")
 
 

@@ -100,7 +100,7 @@ def test_an_excluded_table_is_counted_and_never_named(layoffs, cli, scene, slack
     assert [place for place, text in said.items() if "layoffs" in text] == []
     assert cli.json("cost", now=NOW)["bytes"] == 20 * GIB
     found, _ = findings(cli, "load,inputs")
-    assert "from an excluded table, whose data was read before an" in found["mart.kpi"]["message"]
+    assert found["mart.kpi"]["message"].count("an excluded table") == 2
     assert "join (an excluded table) to p:hr.staff" in found["mart.sales"]["message"]
     (cli.folder / "h.csv").write_text(cli("history", "export").stdout)
     assert "layoffs" not in json.dumps(cli.json("cost", "--history", "h.csv", now=NOW))

@@ -212,7 +212,7 @@ def test_a_view_that_loses_a_column_warns(shop, cli, scene):
     cli("run", now=NOW - HOUR)
     view(scene, "mart.sales", "SELECT 1", NOW)
     found = check(cli, of="mart.sales", only="schema")
-    assert (found["severity"], found["message"]) == ("warn", "column total was dropped")
+    assert (found["severity"], found["observed"]) == ("warn", {"columns": {"total": None}})
 
 
 def test_a_sheet_in_a_rule_gets_advice_that_fits(shop, cli, scene):

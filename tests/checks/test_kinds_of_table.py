@@ -66,8 +66,8 @@ def test_a_short_shard_and_a_dropped_one_are_named():
     month.write("d.access_2026_05_02", at(19, 4), 900)
     month.drop("d.access_2026_04_28", at(19, 9))
     found = month.problems(3)
-    assert "the shard of Sat 2 May has 900 rows" in found[0].message
-    assert "Tue 28 Apr lost all its" in found[-1].message
+    assert (found[0].cause, found[0].slices) == ("short", ("20260502",))
+    assert (found[-1].cause, found[-1].loss.slice_id) == ("truncated", "20260428")
     assert "p:d.access_2026_04_28@" in found[-1].context["recovery"]["statement"]
 
 
@@ -125,7 +125,7 @@ def test_the_shard_that_is_due_is_spelled_as_its_family_is(pattern):
     dated(month, "d.access_%Y_%m_%d", 24, 14, 2)
     rule = {"tables": pattern, "freshness": {"by": "09:00", "shard": "today"}}
     [found] = first_problems(month, 6, rules=[rule]).values()
-    assert "access_2026_04_15 was due by" in found.message
+    assert (found.cause, found.expected["shard"]) == ("stalled", "access_2026_04_15")
 
 
 def example_of(entry):

@@ -1,5 +1,6 @@
 """What a person reads at a terminal."""
 
+import json
 import subprocess
 import sys
 
@@ -34,7 +35,8 @@ def test_findings_fit_the_terminal_with_their_names_whole(shown, columns):
     assert all(name in text for name in NAMES)
     assert max(map(cell_len, text.splitlines())) <= columns
     assert len(text.splitlines()) <= 4 * len(NAMES) + 2
-    assert "a write was due by Wed 10 Jun 08:00, and the limit is 6h" in " ".join(text.split())
+    message = json.loads(shown(columns, "check", "--format", "json"))["findings"][0]["message"]
+    assert message in " ".join(text.split())
 
 
 def test_the_doctor_wraps_at_words(shown):

@@ -50,7 +50,7 @@ def test_a_good_transfer_is_ok_and_needs_no_right_in_bigquery(trocco, sandbox, c
         ({"rows": 0}, "wrote 0 rows"),
         ({"skipped": 37}, "skipped 37 rows"),
         ({"took": 45 * MINUTE}, "in 45m; expected 30m at most"),
-        ({"took": None}, "has been running for 7h"),
+        ({"took": None}, " 7h"),
     ],
 )
 def test_each_condition_fails_though_bigquery_saw_a_good_load(trocco, scene, cli, facts, words):

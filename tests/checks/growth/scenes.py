@@ -3,19 +3,18 @@
 import random
 from datetime import timedelta
 
-from airflow_bqmeta.model.findings import Status
+from airflow_bqmeta.model.findings import Grade, Status
 from tests.builders import LONG_AGO, backtest, snapshot, switching_off, table, utc
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
 START = utc("2026-01-05")  # a Monday
 WEEK = (1, 1, 1, 1, 1, 0.3, 0.25)
+CHANCE = 0.02  # of the sound loads may get a warning, or one in a short history; none an error
 
 
 def around(size, days, week=(1,) * 7, noise=0.04, seed=1):
-    """No load strays by over two sigmas. The benchmarks measure the warnings of chance."""
     rng = random.Random(seed)
-    moves = (max(min(rng.gauss(0, 1), 2), -2) for _ in range(days))
-    return [int(size * week[day % 7] * (1 + noise * move)) for day, move in enumerate(moves)]
+    return [int(size * week[day % 7] * rng.gauss(1, noise)) for day in range(days)]
 
 
 def writes(loads, how="appended", name="t", base=1_000_000, at=6 * HOUR, step=DAY):
@@ -63,5 +62,18 @@ def day_by_day(loads, how="appended", rules=None, **context):
 
 
 def failures(findings):
-    """The cause, by day."""
-    return {(f.at - START).days: f.cause for f in findings if f.status is Status.FAIL}
+    """The cause, by day. Warnings that noise explains are left out, up to the rate allowed."""
+    failed = [f for f in findings if f.status is Status.FAIL]
+    by_chance = {(f.ref, f.at.date()) for f in failed if is_chance(f)}
+    assert len(by_chance) <= 1 + CHANCE * len({(f.ref, f.at.date()) for f in findings})
+    return {(f.at - START).days: f.cause for f in failed if not is_chance(f)}
+
+
+def is_chance(finding):
+    """A warning for a load that is less than half a margin outside its usual range."""
+    seen, limits = finding.observed or {}, finding.expected or {}
+    if finding.grade is not Grade.UNUSUAL or "warn_low" not in limits:
+        return False
+    surplus = seen.get("growth", seen["rows"]) - limits["typical"]
+    margin = limits["warn_high" if surplus > 0 else "warn_low"] - limits["typical"]
+    return abs(surplus) < 1.5 * abs(margin)

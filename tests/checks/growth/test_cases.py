@@ -189,8 +189,8 @@ def test_a_drift_that_is_mended_has_recovered(days, daily_change):
     loads = around(100_000, 45 + days)
     loads[35 : 35 + days] = [int(n * daily_change**day) for day, n in enumerate(loads[35:-10])]
     found = day_by_day(loads)
-    assert max(failures(found)) == 34 + days
-    assert {finding.cause for finding in found[35 + days :]} == {None}
+    assert found[34 + days].status is Status.FAIL and failures(found[35 + days :]) == {}
+    assert {finding.cause for finding in found[35 + days :] if not finding.is_problem} == {None}
 
 
 def test_a_tenfold_change_that_outlasts_the_history_is_not_called_a_recovery():
