@@ -132,10 +132,11 @@ class Warehouse:
               FROM gen.gen.plan, UNNEST(GENERATE_ARRAY({today + first}, {today + last})) hour
             ) WHERE {condition}""")
 
-    def _old_shards_sql(self) -> str:
+    def _old_shards_sql(self, youngest: int = 1) -> str:
+        oldest = max(self.most_shards, SHARDS)
         return self._loads_sql(f"""
             SELECT plan.*, {self.days} - age AS k
-            FROM gen.gen.plan, UNNEST(GENERATE_ARRAY(1, {max(self.most_shards, SHARDS)})) age
+            FROM gen.gen.plan, UNNEST(GENERATE_ARRAY({youngest}, {oldest})) age
             WHERE fill = 'sharded' AND age < IF(n < 100, {self.most_shards}, {SHARDS})""")
 
     def _loads_sql(self, loads: str) -> str:
@@ -206,8 +207,12 @@ class Warehouse:
         self.scene.query(f"""{insert} IF(fill = 'sharded', 'slice', 'table'), name, table_type,
               created, modified, row_total, row_total * 100, NULL,
               IF(fill = 'sharded', RIGHT(table_id, 8), NULL) FROM ({states})""")
-        self.scene.query(f"""{insert} 'table', name, table_type, created, modified, step * (k + 2),
-              step * (k + 2) * 100, k + 2, NULL FROM ({states}) WHERE fill = 'sharded'""")
+        totals = f"""
+            SELECT name, k, SUM(row_total) OVER (PARTITION BY name ORDER BY k) AS held,
+              COUNT(*) OVER (PARTITION BY name ORDER BY k) AS shards
+            FROM ({self._old_shards_sql(0)})"""
+        self.scene.query(f"""{insert} 'table', name, table_type, created, modified, held,
+              held * 100, shards, NULL FROM ({states}) JOIN ({totals}) USING (name, k)""")
         self.scene.query(f"""{insert} IF({full}, 'full', 'delta'), {", ".join(["NULL"] * 8)}
             FROM (SELECT DISTINCT dataset_id FROM gen.gen.plan),
               UNNEST(GENERATE_ARRAY(0, {today + LAST_RECORDED_HOUR})) hour""")

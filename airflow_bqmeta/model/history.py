@@ -52,11 +52,6 @@ class TableHistory:
     view: ViewRecord | None = None
     schema_is_unread: bool = False  # a run had to leave it for the next one
 
-    @property
-    def size(self) -> int:
-        """How many states it holds in memory."""
-        return len(self.states) + (len(self.slices.states) if self.slices else 0)
-
 
 @dataclass(slots=True)
 class DatasetHistory:

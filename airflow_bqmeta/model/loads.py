@@ -87,8 +87,8 @@ def _loads(slices: Slices, line: States, calendar: Calendar) -> States | None:
 
 def _follows_calendar(states: States, line: States) -> bool:
     """Most of the days on which it was written reached its newest slice."""
-    written = np.unique(states[states[:, SEEN] <= line[-1, SEEN], SEEN] // DAY)
-    return 2 * len(np.unique(line[:, SEEN] // DAY)) >= len(written)
+    written = states[states[:, SEEN] <= line[-1, SEEN], SEEN] // DAY
+    return 2 * len(set((line[:, SEEN] // DAY).tolist())) >= len(set(written.tolist()))
 
 
 def _dated(found: States, period: Period, calendar: Calendar) -> States:
@@ -104,22 +104,18 @@ def _dated(found: States, period: Period, calendar: Calendar) -> States:
     in_order = older[:, MODIFIED] <= np.minimum.accumulate(older[::-1, MODIFIED])[::-1]
     older = older[in_order & (older[:, MODIFIED] <= newest[MODIFIED])]
     older[:, SEEN], older[:, INFERRED] = older[:, MODIFIED], 1
-    has_routine = len(np.unique(older[:, MODIFIED] // HOUR)) >= LEAST_EARLIER_LOADS
+    has_routine = len(set((older[:, MODIFIED] // HOUR).tolist())) >= LEAST_EARLIER_LOADS
     return older if has_routine else NO_STATES
 
 
 def _at_first_write(older: States, newest: States, calendar: Calendar) -> States:
     """A loader that rewrites its last days leaves on each the time of its last rewrite."""
     times = older[:, MODIFIED]
-    if any(
-        np.mean((clock + 1.5 * HOUR) % DAY < 2 * HOUR) > 0.5
-        for clock in (times, calendar.wall_seconds(times))
-    ):
-        lag = times - older[:, SLICE] * DAY
-        if abs(np.median(lag) - DAY) < 15 * HOUR:  # it fills up until its day ends
-            older[:, CREATED] = times - DAY
-            return older.compress(np.abs(lag - np.median(lag)) < DAY / 2, axis=0)
-    lag = times - older[:, SLICE] * DAY
+    lag, clocks = times - older[:, SLICE] * DAY, (times, calendar.wall_seconds(times))
+    at_midnight = max(np.count_nonzero((own + 1.5 * HOUR) % DAY < 2 * HOUR) for own in clocks)
+    if 2 * at_midnight > len(times) and abs(np.median(lag) - DAY) < 15 * HOUR:
+        older[:, CREATED] = times - DAY  # it fills up until its day ends
+        return older.compress(np.abs(lag - np.median(lag)) < DAY / 2, axis=0)
     days_later = np.rint((lag - (newest[MODIFIED] - newest[SLICE] * DAY)) / DAY).astype(np.int64)
     values, counts = np.unique(days_later, return_counts=True)
     if 2 * counts.max() < len(older):
@@ -128,7 +124,8 @@ def _at_first_write(older: States, newest: States, calendar: Calendar) -> States
     if values[counts.argmax()] < 0:  # the newest came late
         days_later = days_later - values[counts.argmax()]
     lag = lag - days_later * DAY
-    lag[~is_usual] = np.median(lag[is_usual])
+    if not is_usual.all():
+        lag[~is_usual] = np.median(lag[is_usual])
     older[:, MODIFIED] = older[:, CREATED] = older[:, SLICE] * DAY + lag
     return older
 

@@ -169,12 +169,14 @@ def _in_parts(query: Callable[..., Iterator[list[Any]]], bounds: list[str]) -> I
 
 def _unpacked(history: DatasetHistory, rows: Iterable[list[Any]]) -> DatasetHistory:
     parts: dict[tuple[str, str], list[Any]] = {}
-    for _, _, name, part, count, *texts in rows:
-        cell = [int(count), *(text or "" for text in texts)]
-        if first := parts.get((name, part)):
-            packed = f"{first[1]},{cell[1]}"
-            cell = [first[0] + cell[0], packed, *map(max, first[2:], cell[2:])]
-        parts[name or "", part or _FIGURES] = cell
+    for _, _, name, part, count, packed, listing, details in rows:
+        key, cell = (
+            (name or "", part or _FIGURES),
+            [int(count), packed, listing or "", details or ""],
+        )
+        if first := parts.get(key):
+            cell = [first[0] + cell[0], f"{first[1]},{packed}", *map(max, first[2:], cell[2:])]
+        parts[key] = cell
     own = parts.pop(("", _FIGURES), None)
     fulls = _take_own_rows(history, *own[1:]) if own else history.snapshot_times
     states = _numbers(",".join(cell[1] for cell in parts.values() if cell[1]), COLUMNS)
@@ -240,7 +242,8 @@ def _take_fact(
 def _of(period: Period, slices: States | None) -> States:
     """The states whose ids are of that period, with numbers in place of the ids."""
     states = NO_STATES if slices is None else slices
-    own: States = states[np.isin(states[:, SLICE] // 10 ** (period.digits - 1), range(1, 10))]
+    ids = states[:, SLICE]
+    own: States = states[(10 ** (period.digits - 1) <= ids) & (ids < 10**period.digits)]
     own[:, SLICE], own[:, INFERRED] = period.numbers(own[:, SLICE]), 0
     return own
 

@@ -211,5 +211,5 @@ class Reading:
 
 def _state_counts(pair: Pair) -> list[int]:
     snapshot, history = pair
-    known = [table.size for table in history.tables.values()]
+    known = [len(table.states) for table in history.tables.values()]
     return known + [1] * (snapshot.table_count - len(known))
