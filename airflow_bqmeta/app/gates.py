@@ -47,9 +47,12 @@ def look(
 ) -> Look:
     """The same whether the sensor pokes, is rescheduled or is deferred."""
     assert gate.wait
-    plan = Plan(session.policy, [FRESHNESS if gate.wait.new_rows is None else GROWTH], tables, gate)
+    checks = [FRESHNESS if gate.wait.new_rows is None else GROWTH]
+    # Only the history tells whether a table is often empty, so a glance lets an empty one be.
+    at_a_glance = gate if gate.min_rows or gate.partition else gate._replace(min_rows=0)
     # While a table is plainly late, the history and PARTITIONS are not worth their cost.
-    for depth in (Depth.GLANCE, Depth.CHECK):
+    for depth, asked in ((Depth.GLANCE, at_a_glance), (Depth.CHECK, gate)):
+        plan = Plan(session.policy, checks, tables, asked)
         result = check_gate(Reading(session, plan, depth), with_evidence=with_evidence)
         problems = [finding for finding in result.problems if finding.is_sure]
         awaited = [finding for finding in problems if _is_awaited(finding)]

@@ -67,6 +67,7 @@ def check_list(session: Session, tables: TableList) -> RunResult:
         if finding.cause is Cause.GONE:
             finding.message = "Table doesn't exist"  # scripts look for these words
         is_unread = ref in problems or ref._replace(table="*") in problems
+        is_unread |= ref not in worst and TableRef(ref.project) in problems
         result.add([] if is_unread else [finding])
     result.tables = len(result.findings)
     result.add(could_not_check(ref, ACCESS, now, why) for ref, why in problems.items())

@@ -54,7 +54,8 @@ def _shared(columns: tuple[tuple[str, str], ...]) -> Columns:
 def read_named(bigquery: BigQuery, refs: Sequence[TableRef]) -> list[Snapshot]:
     """Read just these tables, and nothing else of their datasets."""
     places = dict.fromkeys((ref.project, ref.dataset) for ref in refs)
-    return _with_details(bigquery, [Snapshot(*place, listed=True) for place in places], refs)
+    snapshots = [Snapshot(*place, listed=True) for place in places]
+    return _with_details(bigquery, snapshots, refs, tries_each=True)
 
 
 def read_by_api(
@@ -112,9 +113,16 @@ def add_listing(bigquery: BigQuery, snapshot: Snapshot) -> None:
 
 
 def _with_details(
-    bigquery: BigQuery, snapshots: Sequence[Snapshot], refs: Sequence[TableRef]
+    bigquery: BigQuery,
+    snapshots: Sequence[Snapshot],
+    refs: Sequence[TableRef],
+    *,
+    tries_each: bool = False,
 ) -> list[Snapshot]:
-    """A deny policy can withhold one table. Any other fault is taken to be its dataset's."""
+    """A deny policy can withhold one table. Any other fault is taken to be its dataset's.
+
+    With `tries_each`, which suits a few tables, it is so only if none of them answers.
+    """
     by_ref = {snapshot.ref: snapshot for snapshot in snapshots}
     faults: dict[TableRef, BigQueryError] = {}
     denials: Counter[TableRef] = Counter()
@@ -127,7 +135,8 @@ def _with_details(
             answered.add(place)
             return result
         denials[place] += result.is_denied
-        if not result.is_denied or (denials[place] >= MOST_DENIALS and place not in answered):
+        is_all_denied = denials[place] >= MOST_DENIALS and place not in answered
+        if is_all_denied or not (result.is_denied or tries_each):
             faults[place] = result  # spares the dataset's other tables the same fault
         return result
 

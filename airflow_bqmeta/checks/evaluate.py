@@ -144,7 +144,7 @@ def lack_of_evidence(target: Target, findings: Sequence[Finding]) -> Iterator[Fi
     of_data = (f.status for f in findings if f.check not in (PRESENCE, VIEW_CHECK))
     is_judged = not {Status.OK, Status.FAIL}.isdisjoint(of_data)
     is_unrecorded = target.has_history and not target.is_recorded
-    if has_limit or is_judged or not (demands.needs_evidence and is_unrecorded):
+    if has_limit or demands.slice or is_judged or not (demands.needs_evidence and is_unrecorded):
         return
     for check in (finding.check for finding in findings if finding.status is Status.LEARNING):
         remedy = _REMEDIES.get(check)

@@ -30,8 +30,7 @@ def judge_rows(batch: Batch) -> Judged:
 
 def _holds(floor: Floor, target: Target) -> bool:
     """With no history, a pattern may match tables that are always empty."""
-    named = target.demands.is_named
-    return floor.is_stated or (target.has_history and not is_often_empty(target, named=named))
+    return floor.is_stated or not is_often_empty(target, named=target.demands.is_named)
 
 
 def _too_few(target: Target, state: TableState, floor: Floor) -> Finding:

@@ -40,6 +40,7 @@ class Limits(NamedTuple):
     max_age: timedelta | None = None
     warn_after: timedelta | None = None
     aged_shard: date | None = None  # the shard whose age counts, if it is there
+    is_awaited: bool = False  # by a sensor, whose `since` is then about that shard too
 
     @property
     def replace_schedule(self) -> bool:
@@ -109,6 +110,7 @@ class Demands:
     # Of a view.
     through: tuple[str, ...] = ()  # the checks that look at the tables behind it
     counts_rows: bool = False  # which no metadata can
+    view_limits: Limits | None = None  # a rule's, where the check holds no table to them
 
     def severity(self, check: str, status: Status = Status.FAIL) -> str:
         is_own = status is Status.UNKNOWN and self.own_severity

@@ -111,21 +111,25 @@ class Plan:
             through=(FRESHNESS,) if FRESHNESS in checks and settings.freshness.has_limit else (),
         )
         is_left = bool(gate and not gate.reports_stalls and FRESHNESS in on)
+        rule, calendar = settings.freshness, self.policy.calendar
+        limits = _limits(rule, now, calendar, keys, wait) if FRESHNESS in on or wait else None
         if FRESHNESS in checks or (GROWTH in checks and (own.learns_loads or is_left or wait)):
-            rule, calendar = settings.freshness, self.policy.calendar
             own = replace(
                 own,
                 late_check=FRESHNESS if FRESHNESS in checks else GROWTH,
                 leaves_lateness=is_left,
-                limits=_limits(rule, now, calendar, keys, wait)
-                if FRESHNESS in on or wait
-                else None,
+                limits=limits,
                 learns_schedule=FRESHNESS in on and not rule.max_age,
             )
+        elif GROWTH in checks:
+            own = replace(own, view_limits=limits)
         if gate:
             may_go = PRESENCE not in on or not (gate.reports_stalls or is_asked_for)
-            own = _as_severe(replace(own, must_exist=not may_go), gate, is_asked_for=is_asked_for)
+            own = _as_severe(replace(own, must_exist=not may_go), gate)
             own = _at_gate(own, gate, self.checks, now)
+            if is_asked_for:  # naming it demands that it is there, not that it has rows
+                severities = {**own.severities, PRESENCE: gate.severity or "error"}
+                own = replace(own, severities=severities)
         if own.judges_loads and (least := settings.growth.min_rows):
             own = replace(own, floors=(*own.floors, Floor(least, own.severity(GROWTH))))
         return own
@@ -156,12 +160,11 @@ def _limits(
     return limits._replace(aged_shard=aged)
 
 
-def _as_severe(own: Demands, gate: GateArguments, *, is_asked_for: bool) -> Demands:
+def _as_severe(own: Demands, gate: GateArguments) -> Demands:
     """What a task itself demands is an error, whatever the policy says."""
     severity = gate.severity or "error"
     is_demanded = gate.severity or gate.wait or not _TUNING.issuperset(gate.keys)
-    raised = CHECK_NAMES if is_demanded else [PRESENCE] if is_asked_for else []
-    severities = {**own.severities, **dict.fromkeys(raised, severity)}
+    severities = dict.fromkeys(CHECK_NAMES, severity) if is_demanded else own.severities
     return replace(own, severities=severities, own_severity=severity, needs_evidence=True)
 
 
@@ -206,6 +209,7 @@ def _awaited(own: Demands, wait: Wait) -> Demands:
             period_start=None if own.since or wait.age_is_enough else limits.period_start,
             max_age=None if is_counted else limits.max_age,
             warn_after=None,
+            is_awaited=True,
         ),
         new_rows=new_rows if is_counted or own.settings.freshness.require_change else None,
         needs_sure_write=not is_counted,

@@ -56,8 +56,19 @@ class Scope:
     @cached_property
     def named_shards(self) -> set[str]:
         """A shard that is named in full is judged on its own, like a plain table."""
-        patterns = (*(pattern for _, pattern in self.policy.patterns()), *self.patterns)
-        return {p.table for p in patterns if p.literal_table and shard_of(p.table)}
+        return set().union(*self._shards_by_dataset.values())
+
+    def shards_named_in(self, dataset: str) -> set[str]:
+        """Those of `named_shards` that may be meant in this dataset."""
+        return set().union(*(self._shards_by_dataset.get(key, ()) for key in (dataset, None)))
+
+    @cached_property
+    def _shards_by_dataset(self) -> dict[str | None, set[str]]:
+        found: dict[str | None, set[str]] = {}
+        for pattern in (*(pattern for _, pattern in self.policy.patterns()), *self.patterns):
+            if pattern.literal_table and shard_of(pattern.table):
+                found.setdefault(pattern.literal_dataset, set()).add(pattern.table)
+        return found
 
     def may_name(self, ref: TableRef) -> bool:
         """No message names an excluded table, nor its shards or its temporary tables."""

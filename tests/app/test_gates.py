@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 
 from airflow_bqmeta.app.checking import check, record_snapshot
 from airflow_bqmeta.app.gates import look
+from airflow_bqmeta.app.live import doubts
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.model.findings import Status, keep_all
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.arguments import Arguments
 from airflow_bqmeta.policy.demands import GateArguments, Wait
+from airflow_bqmeta.policy.period_asked import PeriodAsked
 from airflow_bqmeta.policy.plan import awaited_day, period_start
 from airflow_bqmeta.policy.settings import FreshnessSettings
 from tests.builders import LONG_AGO, plan, policy, utc
@@ -194,3 +196,45 @@ def test_the_awaited_period_is_never_one_that_a_later_one_has_followed(at, zone,
     limits = {"by": f"{by:%H:%M}", "after": after and f"{after:%H:%M}"}
     asked = plan(policy({"tables": "*", "freshness": limits}, timezone=zone), wait=Wait(at))
     assert asked.demands(TableRef("p", "d", "t"), at).limits.by >= calendar.at(day, time())
+
+
+@pytest.mark.parametrize("limit", [{"by": "06:00"}, {"warn_after": "3d"}])
+def test_a_stated_limit_needs_no_permission_to_the_history(cli, scene, sandbox, limit):
+    write(scene, "t", "2026-06-10 03:00")
+    cli("snapshot", now=SEVEN - timedelta(hours=1))
+    sandbox.deny("p", "bqmeta")
+    cli.policy({"tables": "*", "freshness": limit})
+    assert cli("check", "--only", "freshness", now=SEVEN).exit_code == 0
+
+
+def test_since_is_about_a_familys_last_write_but_a_sensor_awaits_the_due_shard(scene):
+    write(scene, "events_20260609", "2026-06-10 03:00")
+    write(scene, "events_20260610", "2026-06-10 06:30")
+    rules = policy({"tables": "d.events_*", "freshness": {"shard": "yesterday", "by": "06:00"}})
+    since = utc("2026-06-10 06:00")
+    assert not gate("freshness", rules, SEVEN, "d.events_*", since=since).problems
+    assert gate("freshness", rules, SEVEN, "d.events_*", since=SEVEN).problems
+    assert gate("freshness", rules, SEVEN, "d.events_*", since=since, wait=Wait(SEVEN)).problems
+
+
+def test_naming_a_table_makes_its_absence_an_error_but_not_its_emptiness(scene):
+    write(scene, "empty", "2026-06-10 03:00", rows=0)
+    rules = policy({"tables": "*", "severity": "warn"})
+    found = gate("presence", rules, SEVEN, "d.empty", "d.missing").problems
+    assert {f.ref.table: f.severity for f in found} == {"empty": "warn", "missing": "error"}
+
+
+def test_a_schema_gate_on_one_period_needs_no_history(scene):
+    write(scene, "events_20260609", "2026-06-10 03:00", schema={"id": "INT64"})
+    result = gate("schema", policy(), SEVEN, "d.events_*", partition=PeriodAsked.parse("yesterday"))
+    assert [f.status for f in result.findings if f.check == "schema"] == [Status.LEARNING]
+
+
+def test_one_failed_query_of_partitions_costs_only_its_own_tables(scene, sandbox, monkeypatch):
+    monkeypatch.setattr(doubts, "TABLES_PER_QUERY", 1)
+    write(scene, "a", "2026-06-10 03:00")
+    write(scene, "b", "2026-06-10 03:00")
+    sandbox.inject("denied", match="INFORMATION_SCHEMA.PARTITIONS")
+    rules = policy({"tables": "*", "freshness": {"max_age": "6h"}})
+    notes = gate("freshness", rules, SEVEN, "d.a", "d.b").notes
+    assert any(note.startswith("For 1 table, INFORMATION_SCHEMA.PARTITIONS") for note in notes)

@@ -278,3 +278,32 @@ def test_the_backtest_the_page_and_explain_agree_with_the_run(shop, cli):
     for command in (["backtest"], ["report"], ["explain", "bi.report"]):
         found = cli.json(*command, now=now)["findings"]
         assert [f["message"] for f in found if f["status"] == "fail"] == [late["message"]]
+
+
+def test_one_tables_warning_does_not_hide_that_another_was_emptied(shop, cli, scene):
+    cli("snapshot", now=NOW - HOUR)
+    scene.table("p.raw.countries", 0, NOW - HOUR / 2, LONG_AGO)
+    rules = policy({"tables": "raw.orders", "freshness": {"warn_after": "2h"}})
+    seen = look(Session(rules, now=NOW), [Pattern("bi.report")], GateArguments(wait=Wait(NOW)))
+    assert "reads raw.countries, which is empty" in seen.awaited[0].message
+
+
+def test_a_growth_gate_by_band_holds_a_view_to_its_limit_but_no_table(shop, cli):
+    cli.policy({"tables": "*", "growth": {"method": "band"}, "freshness": {"max_age": "2h"}})
+    table = {"of": "raw.orders", "only": "growth"}
+    cli("snapshot", now=NOW - HOUR)
+    assert check(cli, "--only", "growth", "--tables", "raw.orders", **table)["status"] != "fail"
+    late = check(cli, "--only", "growth", "--tables", "bi.report", only="growth")
+    assert late["status"] == "fail" and late["message"].endswith("the limit is 2h")
+
+
+def test_an_empty_table_and_its_view_fail_though_the_history_cannot_be_read(
+    shop, cli, scene, sandbox
+):
+    cli.policy({"tables": "*", "freshness": {"max_age": "6h"}})
+    cli("snapshot", now=NOW - HOUR)
+    scene.table("p.raw.orders", 0, NOW - HOUR / 2, LONG_AGO)
+    sandbox.inject(500, match="bqmeta", times=None)
+    for name in ("raw.orders", "mart.sales"):
+        found = check(cli, "--only", "freshness", "--tables", name, of=name)
+        assert (found["exit"], "is empty" in found["message"]) == (1, True)

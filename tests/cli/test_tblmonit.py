@@ -249,3 +249,43 @@ def test_a_pattern_under_a_plain_dataset_is_read_with_a_warning(cli, caplog):
     assert "TableConfig 1 (*): FlexTable is read as a pattern" in caplog.text
     assert 'Table = "invoices"' in cli("config", "expand", "readme.toml").stdout
     assert "acme-prod.sales.*" in cli("config", "convert", "readme.toml").stdout
+
+
+@pytest.mark.parametrize("fault", [500, "denied"])
+def test_an_exact_file_needs_no_listing_of_datasets(cli, scene, sandbox, monkeypatch, fault):
+    monkeypatch.setattr(tables, "MOST_NAMED_GETS", 0)
+    monkeypatch.setattr(tables, "MOST_PROBED", 0)
+    scene.table("acme-prod.sales.invoices", modified=NOON - 7 * HOUR)
+    sandbox.inject(fault, match="datasets.list", times=None)
+    late = stale(cli, "freshness", "exact.toml", "--exit-code", exit_code=1)
+    assert late == ["acme-prod.sales.invoices"]
+
+
+def test_an_unreachable_location_counts_only_if_a_named_dataset_is_there(
+    cli, scene, sandbox, monkeypatch
+):
+    monkeypatch.setattr(tables, "MOST_NAMED_GETS", 0)
+    monkeypatch.setattr(tables, "MOST_PROBED", 0)
+    scene.dataset("acme-prod.other", location="EU")
+    sandbox.unreachable = {"EU"}
+    assert stale(cli, "freshness", "exact.toml") == []
+    sandbox.unreachable = {"US"}
+    assert stale(cli, "freshness", "exact.toml", exit_code=3) == []
+
+
+def test_a_fault_on_one_table_hides_no_stale_sibling(cli, scene, sandbox):
+    scene.table("acme-prod.sales.invoices", modified=NOON - 7 * HOUR)
+    sandbox.inject(500, match="tables/refunds", times=None)
+    result = cli("freshness", "exact.toml", now=NOON)
+    assert (result.stdout, result.exit_code) == ("acme-prod.sales.invoices\n", 3)
+    assert "Could not check acme-prod.sales.refunds" in result.stderr
+
+
+def test_our_own_history_can_be_listed(cli, scene, any_route):
+    scene.table("acme-prod.bqmeta.snapshots", modified=NOON - HOUR)
+    Path("own.toml").write_text(
+        '[[Project]]\nID = "acme-prod"\n[[Project.Dataset]]\nID = "bqmeta"\n'
+        '[[Project.Dataset.TableConfig]]\nTable = "snapshots"\nDurationThreshold = "6h"\n'
+    )
+    assert stale(cli, "freshness", "own.toml") == []
+    assert stale(cli, "freshness", "own.toml", now=NOON + 6 * HOUR) != []

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.scope import Scope
 from airflow_bqmeta.policy.values import parse_duration
 from airflow_bqmeta.policy.yaml_file import parse_policy
 from tests.builders import policy
@@ -204,3 +205,9 @@ def test_a_sound_file_is_read_and_any_bytes_give_a_clear_error(sound, is_flow, c
     assert meaning(read(yaml.safe_dump(keys, default_flow_style=is_flow))) == expected
     with pytest.raises(InputError, match=r"^f, (line|byte) \d+: "):
         parse_policy(content, "f")
+
+
+def test_a_named_shard_is_looked_for_only_in_the_datasets_that_its_pattern_may_mean():
+    names = ["a.x_20260609", "b.y_20260609", "*.z_20260609", "a.plain"]
+    scope = Scope(policy(), [*map(Pattern, names)])
+    assert scope.shards_named_in("a") == {"x_20260609", "z_20260609"}

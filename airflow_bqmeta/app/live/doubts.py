@@ -64,13 +64,13 @@ class DoubtReader:
         for ref, states in datasets.items():
             names, snapshot = [state.table_id for state in states], snapshots[ref]
             times: dict[str, datetime] = {}
-            try:
-                for start in range(0, len(names), TABLES_PER_QUERY):
-                    some = names[start : start + TABLES_PER_QUERY]
+            for start in range(0, len(names), TABLES_PER_QUERY):
+                some = names[start : start + TABLES_PER_QUERY]
+                try:
                     with self._partitions_share.of(self._session.bigquery) as bigquery:
                         times |= read_data_times(bigquery, ref, some, snapshot.location)
-            except BigQueryError as error:
-                log.debug("No times from the partitions of %s: %s", ref, error)
+                except BigQueryError as error:
+                    log.debug("No times from the partitions of %s: %s", ref, error)
             for state in states:
                 at = times.get(state.table_id)
                 snapshot.update(state._replace(data_written=at, is_data_time_read=True))

@@ -67,10 +67,10 @@ class Reading:
         self.has_views = any(s.type == VIEW for own in snapshots.values() for _, s in own.live())
         demands = partial(self.tables.demands_in, *snapshots.values())
         self._learns = depth is Depth.RECORD or any(own.learns for own in demands())
-        self.needs_history = self._learns or any(own.needs_history for own in demands())
+        self.needs_history = depth is Depth.RECORD or any(own.needs_history for own in demands())
         self.doubts.read_first(first, snapshots)
         self.jobs = read_jobs(session, plan, snapshots, job_id, stores=depth is Depth.RECORD)
-        if plan.checks and self.needs_history:
+        if plan.checks and (self._learns or self.needs_history):
             self.read_accepts()
 
     def batches(self) -> Iterator[list[Pair]]:

@@ -52,7 +52,8 @@ class TableReader:
             shard_days={*named, *map(day_number, plan.shard_days(session.now))},
         )
         needs_expirations = plan.looks_for_missing or EXPIRY in plan.checks
-        self._listings_left = MOST_LISTED_BY_A_CHECK * (needs_expirations and depth >= Depth.CHECK)
+        may_list = needs_expirations and depth >= Depth.CHECK
+        self._listings_left = MOST_LISTED_BY_A_CHECK if may_list else 0
         self.only_tables: list[str] = []  # the ids, when no other table was read
         self.project_errors: dict[str, str] = {}
         self.unlisted: set[str] = set()  # the projects of which nothing could be read
@@ -76,7 +77,7 @@ class TableReader:
     def demands_in(self, *snapshots: Snapshot) -> Iterator[Demands]:
         """On each of their tables that will be judged."""
         for snapshot in snapshots:
-            named = self._scope.named_shards if snapshot.families else ()
+            named = self._scope.shards_named_in(snapshot.dataset) if snapshot.families else ()
             for name in (*snapshot.tables, *snapshot.families, *named):
                 ref, state = snapshot.ref._replace(table=name), snapshot.state_of(name)
                 shard = state.table_id if state and name in snapshot.families else None
@@ -98,7 +99,8 @@ class TableReader:
     def _without_own_tables(self, snapshot: Snapshot) -> Snapshot:
         if snapshot.ref == self._policy.history:
             for name in [*filter(OWN_TABLE.fullmatch, snapshot.tables)]:
-                snapshot.remove(name)
+                if not self._scope.names(snapshot.ref._replace(table=name)):
+                    snapshot.remove(name)
         return snapshot
 
     def add_older_shards(self, pairs: Sequence[Pair]) -> None:
@@ -138,7 +140,7 @@ class TableReader:
         is_wanted = (
             self._depth is Depth.RECORD or self._scope.covers(ref) or self._is_neighbour(ref)
         )
-        return is_wanted and not self._policy.is_own(ref)
+        return is_wanted and (not self._policy.is_own(ref) or self._scope.names(ref))
 
     def _is_neighbour(self, ref: TableRef) -> bool:
         """Whether a check may take this table as evidence for others of its dataset."""
@@ -198,14 +200,14 @@ class TableReader:
     def _list(self, project: str) -> list[Snapshot]:
         scope = [p for p in self._scope.patterns if p.literal_project in (None, project)]
         named = {pattern.literal_dataset for pattern in scope}
-        is_few, listed = len(named) <= MOST_PROBED, self._session.listed
-        if self._scope.patterns and None not in named and is_few and project not in listed:
+        can_probe = bool(self._scope.patterns) and None not in named
+        if can_probe and len(named) <= MOST_PROBED and project not in self._session.listed:
             return []
         datasets, error, has_answered = self._session.datasets(project)
-        if error:
+        if error and not can_probe:  # or else each dataset that it left out is asked for by name
             self.project_errors[project] = error
             self.unlisted |= set() if has_answered else {project}
-        elif all(dataset.ref == self._policy.history for dataset in datasets):
+        elif not error and all(dataset.ref == self._policy.history for dataset in datasets):
             self.empty_projects.add(project)
         return [dataset for dataset in datasets if self.covers(dataset.ref)]
 

@@ -100,8 +100,11 @@ def _times(limits: Limits, target: Target, written: datetime) -> Iterator[tuple[
         words = Period.DAY.words(day_number(day), target.now)
         name = _shard_name(target, day) if target.family else f"the partition of {words}"
         yield ALREADY, f"{name} {was_due or 'is not there yet'}"
-    for start, said in ((None if day else limits.period_start, was_due), (since, None)):
-        if start and written < start:
+    is_of_family = since and target.family and limits.aged_shard and not limits.is_awaited
+    latest = last_write(target).at if is_of_family else written
+    period_start = None if day else limits.period_start
+    for at, start, said in ((written, period_start, was_due), (latest, since, None)):
+        if start and at < start:
             yield ALREADY, f"a write {said or f'is expected at or after {target.moment(start)}'}"
     if limits.max_age:
         yield _when_too_old(written, limits.max_age, "the limit", target)

@@ -74,7 +74,7 @@ class KnownTables:
     def _judged(self, known: KnownTable, target: Target, findings: list[Finding]) -> KnownTable:
         if not self._has_limits or known.live.type != TABLE:
             return known
-        state = full_state(target) if target.shows_data and target.has_history else None
+        state = full_state(target) if target.shows_data else None
         return known._replace(
             written=last_write(target),
             findings=[f for f in findings if f.check in (FRESHNESS, GROWTH) and target.is_watched],

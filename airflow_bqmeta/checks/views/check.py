@@ -96,18 +96,18 @@ class Through:
         if view.demands.counts_rows:
             status = Status.UNKNOWN if view.demands.is_named else Status.SKIPPED
             return self._said(status, "is a view, so no metadata counts its rows or periods")
-        failure = self._of_tables(Status.FAIL) or self._of_emptied()
+        failure = _gravest_of(self._of_tables(Status.FAIL), self._of_emptied())
         by_age = self.by_age() if with_limits else None
         gap = self._of_gaps()
         if gap and not (failure and failure.is_sure):  # what was not seen may be the newest
             return gap
-        found = (failure, self._of_tables(Status.UNKNOWN), by_age)
-        worst = gravest(filter(None, found)) if any(found) else None
+        worst = _gravest_of(failure, self._of_tables(Status.UNKNOWN), by_age)
         return worst or self._of_tables(Status.LEARNING) or self._of_sound_tables()
 
     def by_age(self) -> Finding | None:
         """None where nothing says how new it must be."""
-        view, behind, limits = self._view, self._behind, self._view.demands.limits
+        view, behind = self._view, self._behind
+        limits = view.demands.limits or view.demands.view_limits
         if not ((limits or view.demands.since) and view.live and (newest := behind.newest)):
             return None
         state = view.live._replace(modified=newest.at)
@@ -151,7 +151,7 @@ class Through:
 
     def _of_emptied(self) -> Finding | None:
         tables, demands = self._behind.tables, self._view.demands
-        if all(floor.is_stated for floor in demands.floors) or not self._view.has_history:
+        if all(floor.is_stated for floor in demands.floors):
             return None
         empty = [ref for ref, table in tables.items() if table.was_emptied]
         has_rows = self._behind.timeless or any(t.live.total_rows for t in tables.values())
@@ -202,6 +202,10 @@ class Through:
 
     def _name(self, ref: TableRef) -> str:
         return self._scope.name_from(self._view.ref, ref)
+
+
+def _gravest_of(*found: Finding | None) -> Finding | None:
+    return gravest(filter(None, found)) if any(found) else None
 
 
 def judge_view(view: Target, behind: Behind, scope: Scope) -> Finding | None:
