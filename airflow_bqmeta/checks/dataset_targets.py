@@ -1,12 +1,13 @@
 """Makes the targets of one dataset, from its snapshot and its history."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.families import regrouped, shard_states
 from airflow_bqmeta.model.history import (
     DatasetHistory,
     TableHistory,
@@ -16,10 +17,11 @@ from airflow_bqmeta.model.history import (
 )
 from airflow_bqmeta.model.loads import loads_of, newest_writes
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import GA4_INTRADAY, family_name, shard_name
+from airflow_bqmeta.model.shards import GA4_INTRADAY, shard_name
+from airflow_bqmeta.model.slices import with_reading
 from airflow_bqmeta.model.snapshots import TABLE, Family, Snapshot, TableState
-from airflow_bqmeta.model.states import CREATED, SEEN, SLICE
-from airflow_bqmeta.model.successors import find_successors, handed_over, with_first_shards
+from airflow_bqmeta.model.states import SEEN, SLICE
+from airflow_bqmeta.model.successors import find_successors, handed_over
 from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.working_tables import is_staging_buffer
 from airflow_bqmeta.policy.patterns import Pattern
@@ -123,6 +125,18 @@ def as_last_read(dataset: DatasetTargets, plan: Plan) -> DatasetTargets:
     return targets_of(snapshot, history, from_seconds(int(times[-1])), plan)
 
 
+def named_shards(snapshot: Snapshot, plan: Plan) -> dict[str, TableState]:
+    """A shard that is named in full is judged on its own too, like a plain table."""
+    names, found = plan.scope.named_shards, {}
+    shards = (s for family in snapshot.families.values() for s in family.shards.values())
+    for shard in (s for s in shards if s.table_id in names) if names else ():
+        ref = snapshot.ref._replace(table=shard.table_id)
+        patterns = (*(pattern for _, pattern in plan.policy.matches(ref)), *plan.scope.asking(ref))
+        if any(pattern.literal_table for pattern in patterns):
+            found[shard.table_id] = shard
+    return found
+
+
 def without_data(table_type: str) -> str | None:
     if table_type == TABLE:
         return None
@@ -169,40 +183,14 @@ def _add_loads(target: Target, table: _Table) -> None:
 def _tables(
     snapshot: Snapshot, history: DatasetHistory, now: datetime, plan: Plan
 ) -> Iterator[_Table]:
-    live, tables = dict(snapshot.live()), dict(history.tables)
-    first_shards: dict[str, dict[str, TableHistory]] = defaultdict(dict)
-    for name in (name for name in history.tables if name[-1].isdigit()):
-        family = family_name(name)
-        if family != name and family in history.tables and name not in live:
-            first_shards[family][name] = tables.pop(name)
-        elif family != name and family not in live:  # its digits have turned out to be ids
-            tables.pop(family, None)
-    tables |= {
-        n: with_first_shards(tables[n], own) for n, own in first_shards.items() if n in tables
-    }
+    live, tables = dict(snapshot.live()), regrouped(history.tables)
     successors = find_successors(snapshot.dataset, tables)
     for name, table in (tables | handed_over(successors, tables)).items():
         yield _Table(name, table, live.get(name), snapshot.families.get(name), successors.get(name))
-    for name in plan.scope.named_shards if snapshot.families else ():
-        shard, ref = snapshot.shard_in(name), snapshot.ref._replace(table=name)
-        if shard and (state := snapshot.state_of(name)):
-            patterns = (
-                *(pattern for _, pattern in plan.policy.matches(ref)),
-                *plan.scope.asking(ref),
-            )
-            if any(pattern.literal_table for pattern in patterns):
-                is_newest = state is live[shard[0]]
-                yield _Table(name, _alone(tables[shard[0]], shard[1], state, now, is_newest), state)
-
-
-def _alone(
-    family: TableHistory, number: int, live: TableState, now: datetime, is_newest: bool
-) -> TableHistory:
-    """A shard that is named in full is judged on its own too, like a plain table."""
-    assert family.slices
-    states = family.slices.states[family.slices.states[:, SLICE] == number]
-    states = states[states[:, CREATED] > 0]
-    states[:, SLICE] = 0
-    states = with_row(states, state_row(live, to_seconds(now)))
-    schema = family.schema if is_newest else None
-    return TableHistory(states, live.type, int(states[0, SEEN]), schema=schema)
+    for name, shard in named_shards(snapshot, plan).items():
+        family = snapshot.name_of(name)
+        states = with_row(shard_states(tables[family], name), state_row(shard, to_seconds(now)))
+        alone = TableHistory(states, shard.type, int(states[0, SEEN]))
+        alone.schema = tables[family].schema if shard is live[family] else None
+        alone.slices = with_reading(None, snapshot.slices.get(name), to_seconds(now))
+        yield _Table(name, alone, shard)

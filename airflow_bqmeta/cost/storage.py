@@ -12,6 +12,7 @@ import numpy as np
 from airflow_bqmeta.cost.forecast import LEAST_DAYS, MONTH_DAYS, Floats
 from airflow_bqmeta.cost.projection import LONG_TERM_DAYS, Life, Projection
 from airflow_bqmeta.model.calendar import Calendar
+from airflow_bqmeta.model.families import regrouped
 from airflow_bqmeta.model.history import HISTORY_DAYS, DatasetHistory, TableHistory
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.snapshots import TABLE
@@ -99,6 +100,7 @@ class StorageTotals:
                 entry = self._add_table(dataset, table, f"{name}.{table_id}", int(times[-1]))
                 if table_id not in excluded and entry["bytes"]:
                     self._list(entry, dataset, life if is_lasting else None)
+        for table_id, table in regrouped(tables).items():
             at, rows = _loaded(table, int(times[0]), table_id in reloaded)
             loaded += np.bincount(self._ends.searchsorted(at, "right"), rows, len(loaded))
         # A dataset that is newly watched is no growth, but one that is newly made is.

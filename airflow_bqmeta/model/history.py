@@ -16,7 +16,14 @@ from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.schemas import SchemaRecord
 from airflow_bqmeta.model.shards import period_of, shard_name
 from airflow_bqmeta.model.slices import Slices, is_there, slices_from, with_reading
-from airflow_bqmeta.model.snapshots import TABLE, DatasetFacts, Family, Snapshot, TableState
+from airflow_bqmeta.model.snapshots import (
+    TABLE,
+    DatasetFacts,
+    Family,
+    Snapshot,
+    TableState,
+    gathered,
+)
 from airflow_bqmeta.model.states import (
     CREATED,
     INFERRED,
@@ -187,7 +194,7 @@ def _last_family(name: str, table: TableHistory) -> Family:
 
 def keep_denied(snapshot: Snapshot, history: DatasetHistory) -> None:
     """A table that may not be read keeps its last state, or it would be recorded as gone."""
-    last = last_snapshot(history)
+    last = gathered(last_snapshot(history))
     for name in snapshot.denied_names:
         snapshot.families.pop(name, None)
         if name in last.families:

@@ -103,8 +103,10 @@ class Slices:
         first = min([*states, -EARLIEST_SLICE if gone_from is None else gone_from])
         known = by_number(self.latest[self.latest[:, SLICE] >= first])
         if gone_from is not None:
-            gone = (n for n in known if n >= gone_from and n not in states)
-            states |= dict.fromkeys(gone, SliceState(0, 0, reading.table_modified))
+            for number in (n for n in known if n >= gone_from and n not in reading.states):
+                states[number] = SliceState(
+                    0, 0, max(reading.table_modified, known[number].modified)
+                )
         newest = reading.newest or max((n for n, own in states.items() if own.rows), default=None)
         return {
             number: state

@@ -216,7 +216,14 @@ def gathered(snapshot: Snapshot, earlier: Collection[str] = ()) -> Snapshot:
         family.add_up()
     shards = {state.table_id for family in families.values() for state in family.shards.values()}
     tables = {name: state for name, state in snapshot.tables.items() if name not in shards}
-    return replace(snapshot, tables=tables, families=snapshot.families | families)
+    newest = {family.newest.table_id: name for name, family in families.items()}
+    return replace(
+        snapshot,
+        tables=tables,
+        families=snapshot.families | families,
+        schemas={newest.get(name, name): record for name, record in snapshot.schemas.items()},
+        views={newest.get(name, name): record for name, record in snapshot.views.items()},
+    )
 
 
 def _in_order(tables: Mapping[int | None, TableState]) -> dict[int, TableState]:

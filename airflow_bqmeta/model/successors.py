@@ -8,10 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from airflow_bqmeta.model.history import TableHistory
-from airflow_bqmeta.model.shards import shard_of
 from airflow_bqmeta.model.slices import Slices
 from airflow_bqmeta.model.snapshots import TABLE
-from airflow_bqmeta.model.states import CREATED, INFERRED, MODIFIED, ROWS, SEEN, SIZE, SLICE
+from airflow_bqmeta.model.states import CREATED, INFERRED, MODIFIED, SEEN
 from airflow_bqmeta.model.time import WEEK
 
 SIDE_BY_SIDE = WEEK  # two versions that are both written for longer are two tables
@@ -75,24 +74,6 @@ def handed_over(
     for old in sorted(successors, key=lambda name: _written(tables[name])):
         joined[successors[old]] = _after(joined.get(old, tables[old]), joined[successors[old]])
     return joined
-
-
-def with_first_shards(family: TableHistory, first: Mapping[str, TableHistory]) -> TableHistory:
-    """`first` were taken for plain tables, until they turned out to be shards of this family."""
-    assert family.slices
-    parts, kept = [], set(family.slices.latest[:, SLICE].tolist())
-    for name, table in first.items():
-        states, shard = table.states[table.states[:, INFERRED] == 0], shard_of(name)
-        assert shard
-        if table.gone_at and shard.number not in kept:
-            states = np.concatenate((states, states[-1:]))
-            states[-1, [SEEN, ROWS, SIZE, CREATED]] = table.gone_at, 0, 0, 0
-        states[:, SLICE] = shard.number
-        parts.append(states)
-    states = np.concatenate((*parts, family.slices.states))
-    slices = replace(family.slices, states=states[np.lexsort(states[:, [SLICE, SEEN]].T)], memo={})
-    schema = max((t.schema for t in first.values() if t.schema), key=lambda s: s.at, default=None)
-    return replace(family, slices=slices, schema=family.schema or schema)
 
 
 def _after(old: TableHistory, new: TableHistory) -> TableHistory:

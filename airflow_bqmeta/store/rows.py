@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from airflow_bqmeta.model.calendar import Calendar
@@ -10,6 +10,7 @@ from airflow_bqmeta.model.history import DatasetHistory, TableHistory
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import Columns, SchemaRecord
+from airflow_bqmeta.model.shards import REMEMBERED_SHARDS
 from airflow_bqmeta.model.slices import Slices, SliceState, by_number
 from airflow_bqmeta.model.snapshots import Family, Snapshot, TableState
 from airflow_bqmeta.model.states import NO_STATES
@@ -17,6 +18,8 @@ from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.store.facts import BOOKMARK, PARTITIONING, SCHEMA, VIEW
 
 Row = dict[str, Any]
+
+STOPPED_AFTER = timedelta(days=10)  # the oldest of 90 daily shards then leaves the window
 
 
 class Taker(NamedTuple):
@@ -47,7 +50,7 @@ def changed_rows(
     for name, table in after.tables.items():
         old = before.tables.get(name)
         if table.gone_at is None:
-            rows += _live_rows(name, old, table, snapshot, full=full)
+            rows += _live_rows(name, old, table, snapshot, now, full=full)
             if view := snapshot.views.get(name):
                 rows.append(_fact(name, VIEW, view.to_json()))
         elif old and old.gone_at is None:
@@ -92,7 +95,13 @@ def schema_row(ref: TableRef, now: datetime, record: SchemaRecord, columns: Colu
 
 
 def _live_rows(
-    name: str, old: TableHistory | None, new: TableHistory, snapshot: Snapshot, *, full: bool
+    name: str,
+    old: TableHistory | None,
+    new: TableHistory,
+    snapshot: Snapshot,
+    now: datetime,
+    *,
+    full: bool,
 ) -> Iterator[Row]:
     family, slices, earlier = snapshot.families.get(name), new.slices, old and old.slices
     restate = full or old is None or old.gone_at is not None or old.expires != new.expires
@@ -107,9 +116,17 @@ def _live_rows(
         period = slices.partitioning.period
         known = len(earlier.states) if earlier and earlier.partitioning.period is period else 0
         changed = by_number(slices.states[known:])
-        if family and restate:  # so the window always has a shard
-            changed.setdefault(family.newest_number, SliceState(0, 0, 0))
+        if family and restate:
+            changed |= _restated(family, now)
         yield from _slice_rows(name, period, changed, family)
+
+
+def _restated(family: Family, now: datetime) -> dict[int, SliceState]:
+    """The window must always have a shard, and of a stopped family those that show its schedule."""
+    read = family.reading().states
+    has_stopped = now - family.newest.written > STOPPED_AFTER
+    numbers = sorted(read)[-REMEMBERED_SHARDS:] if has_stopped else [family.newest_number]
+    return {number: read[number] for number in numbers}
 
 
 def _partitioning(name: str, slices: Slices | None) -> Row:

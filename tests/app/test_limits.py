@@ -1,10 +1,13 @@
 """Wherever a run stops reading, it says so, guesses nothing, and begins there the next time."""
 
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from airflow_bqmeta.app import delivery
+from airflow_bqmeta import _deadline
+from airflow_bqmeta.app import delivery, run
 from airflow_bqmeta.app.live import day_one, doubts
 from tests.app.jobs.scenes import DAY, HOUR, MINUTE, NOW, load, select, store
 from tests.builders import LONG_AGO
@@ -76,6 +79,21 @@ def test_a_past_that_could_not_be_read_is_rebuilt_by_the_next_run(cli, sandbox):
     third = cli.json("run", "--all", now=NOW + 2 * HOUR)
     assert {f["check"]: f["status"] for f in third["findings"]}["growth"] == "ok"
     assert "bigquery.jobs.list" not in {request.method_id for request in sandbox.requests}
+
+
+def test_reads_that_use_up_the_runs_time_cost_no_snapshot(cli, scene, sandbox, monkeypatch):
+    scene.table("p.d.t", 5, NOW - HOUR, LONG_AGO)
+    judge = run.judge
+
+    def slowly(*arguments, **named):
+        result = judge(*arguments, **named)
+        later = SimpleNamespace(monotonic=lambda: time.monotonic() + HOUR.total_seconds())
+        monkeypatch.setattr(_deadline, "time", later)
+        return result
+
+    monkeypatch.setattr(run, "judge", slowly)
+    assert cli.json("run", now=NOW)["findings"] == []
+    assert scene.query("SELECT row_count FROM p.bqmeta.daily") == [{"row_count": 5}]
 
 
 def inferred_rows(scene):

@@ -65,6 +65,34 @@ def test_a_gate_on_one_day_of_a_family(cli, scene):
         assert gate.exit_code == exit_code, gate.output
 
 
+def test_a_gate_on_one_partition_of_a_monthly_shard(cli, scene):
+    days = [{"id": f"2026060{day}", "rows": 500, "modified": NOW - DAY} for day in (7, 8)]
+    scene.table("p.d.web_202605", 9000, NOW - 10 * DAY)
+    scene.table("p.d.web_202606", 1000, NOW - DAY, partitions=days)
+    cli("run", now=NOW - HOUR)
+    for day, exit_code in (("2026-06-08", 0), ("2026-06-09", 1)):
+        gate = cli("check", "--tables", "d.web_202606", "--partition", day, now=NOW)
+        assert gate.exit_code == exit_code, gate.output
+    assert "9 Jun has no rows" in gate.output
+
+
+def test_a_family_that_has_stopped_is_still_late_beyond_the_window(cli, scene):
+    for back in range(20, 0, -1):
+        add_shard(scene, back)
+    for day in (-1, 0, 50, 99, 101, 102, 150):
+        found = list(problems(cli, "run", now=NOW + day * DAY))
+        assert found == ([(FAMILY, "freshness")] if day >= 0 else []), day
+
+
+def test_ids_that_were_taken_for_a_family_keep_their_history(cli, scene):
+    for day in range(13):
+        at = NOW + day * DAY
+        for number in (202605, 202606, 202613)[day > 11 : 2 + (day > 9)]:
+            scene.table(f"p.d.c_{number}", 500 + 100 * day, at - 3 * HOUR, NOW - 9 * DAY)
+        found = problems(cli, "run", now=at)
+    assert list(found) == [("p.d.c_202605", "freshness")]
+
+
 def test_what_is_skipped_is_counted_by_tool_and_still_costs(cli, scene, sandbox, slack):
     for name in ("d.orders", "d._airbyte_tmp_kax_orders", "d._airbyte_tmp_zzq_orders"):
         scene.table(f"p.{name}", 10, LONG_AGO)

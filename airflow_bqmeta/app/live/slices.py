@@ -12,6 +12,7 @@ from airflow_bqmeta.bigquery.client import TimeShare
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.partitions import PartitionList, read_partitions
 from airflow_bqmeta.bigquery.tables import get_table
+from airflow_bqmeta.checks.dataset_targets import named_shards
 from airflow_bqmeta.model.findings import PARTITIONS, Finding, could_not_check
 from airflow_bqmeta.model.history import DatasetHistory
 from airflow_bqmeta.model.names import TableRef
@@ -85,8 +86,12 @@ class SliceReader:
             yield finding
 
     def _due(self, snapshot: Snapshot, history: DatasetHistory) -> Iterator[_Due]:
-        for name, live in snapshot.tables.items():
-            known = table.slices if (table := history.tables.get(name)) else None
+        # No history keeps the partitions of a shard, so only a gate on one of them reads them.
+        is_one_slice = self._plan.gate and self._plan.gate.partition
+        shards = named_shards(snapshot, self._plan) if is_one_slice else {}
+        for name, live in (snapshot.tables | shards).items():
+            table = None if name in shards else history.tables.get(name)
+            known = table.slices if table else None
             is_told = snapshot.listed or live.confirmed
             partitioning = live.partitioning if is_told else known and known.partitioning
             if not (partitioning or known):

@@ -174,8 +174,8 @@ def _missing(slices: Slices, calendar: Calendar) -> Iterator[Damage]:
         if _skips_by_habit(known[: place + 1], cycle):
             continue
         following = slices.states[slices.states[:, SLICE] == known[place + 1]][0].tolist()
-        for number in numbers[is_due].tolist():
-            usual = int(usual_rows(slices, number))
+        for number, before in zip(numbers[is_due].tolist(), alike.T[is_due], strict=True):
+            usual = int(usual_rows(slices, number) or np.median(before[before > 0]))
             yield Damage(number, usual, 0, following[MODIFIED], following[SEEN], was_there=False)
 
 

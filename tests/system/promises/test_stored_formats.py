@@ -166,3 +166,33 @@ def test_a_migration_that_stops_at_any_request_is_finished_by_the_next_run(
     assert labels() == ["2", "2"]
     newest = scene.query("SELECT table_id FROM p.bqmeta.partitions WHERE partition_id = '20260605'")
     assert len(newest) == 3
+
+
+def failing(cli, *command, now):
+    found = cli.json(*command, now=now)["findings"]
+    return [(f["table"], f["check"]) for f in found if "access_" in f["table"]]
+
+
+def test_a_family_that_was_dropped_before_the_upgrade_is_one_failure(format_1b, cli, scene):
+    for back in range(-8, shop.DAYS):
+        scene.drop(f"p.raw.access_{shop.FIRST + back * shop.DAY:%Y_%m_%d}")
+    for hours in (1, 2, 25):
+        found = failing(cli, "run", now=LAST_RUN_1B + hours * HOUR)
+        assert found == [("p.raw.access_YYYY_MM_DD", "presence")]
+
+
+def test_one_denied_shard_at_the_upgrade_loses_none_of_the_others(format_1b, cli, sandbox):
+    cli.policy(source="api")
+    sandbox.deny("p", "raw.access_2026_06_02")
+    for hours in (1, 2):
+        found = failing(cli, "run", now=LAST_RUN_1B + hours * HOUR)
+        assert found == [("p.raw.access_YYYY_MM_DD", "access")]
+
+
+def test_the_upgrade_counts_no_loaded_row_twice(format_1b, cli):
+    def loaded():
+        return cli("cost", now=LAST_RUN_1B + HOUR).stdout.split("Rows loaded")[1].split("\n\n")[0]
+
+    before = loaded()
+    cli("run", now=LAST_RUN_1B + HOUR)
+    assert "2026-06" in before and loaded() == before
