@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.families import regrouped, shard_states
 from airflow_bqmeta.model.history import (
     DatasetHistory,
     TableHistory,
@@ -17,6 +16,7 @@ from airflow_bqmeta.model.history import (
 )
 from airflow_bqmeta.model.loads import loads_of, newest_writes
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.regrouping import regrouped, shard_states
 from airflow_bqmeta.model.shards import GA4_INTRADAY, shard_name
 from airflow_bqmeta.model.slices import with_reading
 from airflow_bqmeta.model.snapshots import TABLE, Family, Snapshot, TableState

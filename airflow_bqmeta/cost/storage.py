@@ -12,9 +12,9 @@ import numpy as np
 from airflow_bqmeta.cost.forecast import LEAST_DAYS, MONTH_DAYS, Floats
 from airflow_bqmeta.cost.projection import LONG_TERM_DAYS, Life, Projection
 from airflow_bqmeta.model.calendar import Calendar
-from airflow_bqmeta.model.families import regrouped
 from airflow_bqmeta.model.history import HISTORY_DAYS, DatasetHistory, TableHistory
 from airflow_bqmeta.model.json_types import Json
+from airflow_bqmeta.model.regrouping import regrouped
 from airflow_bqmeta.model.snapshots import TABLE
 from airflow_bqmeta.model.states import CREATED, INFERRED, MODIFIED, ROWS, SEEN, SIZE, SLICE, States
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
