@@ -13,8 +13,9 @@ pytestmark = pytest.mark.slow
 LATER = NOW + 10 * MINUTE
 JOBS = ("bigquery.jobs.query", "bigquery.jobs.insert")
 PASSING = ["500", "503", "rate_limit", "hang", "cut", "reply_lost", "job_fails"]
-# Reading and writing `events` have time of their own, so that a run that ran out can say so.
-DEADLINE = TIMEOUT + 3 * 3 * MINUTE
+# Recording has a timeout of its own. So have the reads and writes of `events`, so that a run that
+# ran out of time can say so.
+DEADLINE = 2 * TIMEOUT + 3 * 3 * MINUTE
 
 
 def prepare(warehouse, run, timeout="10m"):
