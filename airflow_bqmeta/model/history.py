@@ -39,6 +39,7 @@ from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.views import ViewRecord
 
 HISTORY_DAYS = 100  # holds three month ends besides the current one
+REMEMBERED_STATES = 24  # a table keeps so many, however old, to show a schedule that is slow
 
 NO_TIMES: NDArray[np.int64] = np.empty(0, np.int64)
 
@@ -167,7 +168,16 @@ def forget_before(history: DatasetHistory, start: datetime) -> DatasetHistory:
 def _from(states: States, first_time: int) -> States:
     kept = states[max(np.count_nonzero(states[:, SEEN] <= first_time) - 1, 0) :].copy()
     kept[0, SEEN] = max(kept[0, SEEN], first_time)
-    return kept
+    return with_remembered(kept, states)
+
+
+def with_remembered(states: States, remembered: States) -> States:
+    """A table with few states in the window begins with older ones, as if they were inferred."""
+    if (room := REMEMBERED_STATES - len(states)) <= 0:
+        return states
+    older = remembered[remembered[:, MODIFIED] < states[0, MODIFIED]][-room:]
+    older[:, SEEN], older[:, INFERRED] = older[:, MODIFIED], 1
+    return np.concatenate((older, states))
 
 
 def last_snapshot(history: DatasetHistory) -> Snapshot:

@@ -8,7 +8,7 @@ taken for a load.
 import numpy as np
 
 from airflow_bqmeta.model.calendar import Calendar
-from airflow_bqmeta.model.history import HISTORY_DAYS, TableHistory
+from airflow_bqmeta.model.history import HISTORY_DAYS, REMEMBERED_STATES, TableHistory
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Slices, is_there
 from airflow_bqmeta.model.snapshots import TableState
@@ -72,7 +72,8 @@ def _loads(slices: Slices, line: States, calendar: Calendar) -> States | None:
     if not len(line) or not _follows_calendar(slices.states, line):
         return None
     starts = period.starts(line[:, SLICE])
-    line = line[starts > starts[-1] - LEARNED_DAYS * DAY]
+    remembered = starts[np.diff(starts, prepend=starts[0] - 1) > 0][-REMEMBERED_STATES:]
+    line = line[starts >= min(starts[-1] - LEARNED_DAYS * DAY + 1, remembered[0])]
     found = np.count_nonzero(line[:, SEEN] == line[0, SEEN]) - 1  # the newest was really seen
     line = np.concatenate((_dated(line[: found + 1], period, calendar), line[found:]))
     if period is not Period.DAY:

@@ -118,13 +118,9 @@ def test_a_table_written_at_whim_never_fails(mean_hours):
     assert failures(watch(writes, MONDAY + 100 * DAY, 6 * HOUR)) == []
 
 
-def test_a_dead_table_fails_for_as_long_as_the_history_remembers_its_schedule():
-    found = judged(history(daily(range(40)), daily(range(160), 9)))[40:]
-    statuses = [f.status for f in found]
-    failing = statuses.index(Status.OK)
-    assert failing > 90
-    assert statuses == [Status.FAIL] * failing + [Status.OK] * (len(found) - failing)
-    assert found[failing].cause is Cause.NEW_LEVEL
+def test_a_dead_table_fails_after_its_writes_have_left_the_window():
+    found = judged(history(daily(range(40)), daily(range(200), 9)))[40:]
+    assert {f.status for f in found} == {Status.FAIL}
 
 
 def test_an_outage_does_not_excuse_the_next():
