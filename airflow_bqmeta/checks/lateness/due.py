@@ -8,6 +8,7 @@ from math import ceil
 
 import numpy as np
 
+from airflow_bqmeta.checks.lateness.last_write import wrong_time_in_words
 from airflow_bqmeta.checks.lateness.limits import ALREADY, NEVER, Due, by_limits
 from airflow_bqmeta.checks.lateness.schedule import (
     ALL_DAY,
@@ -28,7 +29,6 @@ from airflow_bqmeta.policy.demands import Limits
 
 LEAST_HISTORY = WEEK  # until each weekday has been seen
 WEEKLY_HISTORY = 3 * WEEK  # until a weekly load has shown itself
-RETIRED_AFTER = 60 * DAY  # of silence, by when the history may no longer hold the old schedule
 
 _HOW_OFTEN = {
     ScheduleKind.HOURLY: "every hour",
@@ -38,6 +38,9 @@ _HOW_OFTEN = {
     ScheduleKind.WEEKDAYS: "on set weekdays",
     ScheduleKind.WEEKLY: "weekly",
     ScheduleKind.MONTHLY: "monthly",
+    ScheduleKind.QUARTERLY: "quarterly",
+    ScheduleKind.HALF_YEARLY: "twice a year",
+    ScheduleKind.YEARLY: "yearly",
 }
 
 
@@ -74,6 +77,8 @@ def as_finding(due: Due, target: Target, check: str) -> Finding:
             severity=misses_since and target.demands.own_severity,
             progress=(due.written, target.live.total_rows if target.live else 0),
         )
+    elif due.is_unknown:
+        finding = target.finding(check, Status.UNKNOWN, due.why)
     elif due.days_left:
         finding = target.learning(check, due.why, due.days_left, observed)
     else:
@@ -95,8 +100,9 @@ def next_due(target: Target, batch: Batch) -> Due | None:
     """
     limits, schedule = target.demands.limits, batch.once(schedules).get(target)
     now, stated = target.now.timestamp(), [by_limits(target, limits)] if limits else []
-    if target.demands.since and not limits and (since := by_limits(target, Limits())).at <= now:
-        stated = [since]
+    if target.demands.since and not limits:
+        since = by_limits(target, Limits())
+        stated = [since] if since.at <= now or since.is_unknown else []
     is_all_day = schedule and schedule.kind in ALL_DAY and target.demands.learns_schedule
     is_replaced = limits and limits.replace_schedule and not is_all_day
     dues = [*stated, *(_learned(target, schedule, batch) if schedule and not is_replaced else ())]
@@ -162,6 +168,7 @@ def _by_schedule(target: Target, schedule: Schedule, grade: Grade) -> Due:
         shard, verb = "its newest partition was ", "loaded"
     when = _spell(schedule.written // 60, year, calendar)[0]
     seen = f"{shard}{verb} {when}, {_span(max(now - schedule.written, 0) // 60)} ago"
+    seen += wrong_time_in_words(target)
     if schedule.kind is ScheduleKind.NONE:
         return _unscheduled(schedule, seen, now)
 
@@ -188,8 +195,6 @@ def _unscheduled(schedule: Schedule, seen: str, now: int) -> Due:
         cause = Cause.NEW_LEVEL
     elif left := days_left(schedule, now):
         why = f"learning its schedule takes about {count(left, 'more day')}"
-    elif now - schedule.written >= RETIRED_AFTER:
-        why, cause = "it is taken to be static, so no write is due", Cause.NEW_LEVEL
     expected = {"schedule": ScheduleKind.NONE.value}
     return Due(NEVER, schedule.written, f"{seen}; {why}", expected, days_left=left, cause=cause)
 
@@ -197,6 +202,8 @@ def _unscheduled(schedule: Schedule, seen: str, now: int) -> Due:
 def how_often(schedule: Schedule) -> str:
     if schedule.kind is ScheduleKind.INTERVAL:
         return f"every {duration(timedelta(hours=round(schedule.cycle / HOUR)))}"
+    if schedule.kind is ScheduleKind.BUSINESS and schedule.lag:
+        return f"{'after' if schedule.lag > 0 else 'before'} each business day"
     return _HOW_OFTEN[schedule.kind]
 
 

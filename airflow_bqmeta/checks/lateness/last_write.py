@@ -1,4 +1,8 @@
-"""When a table's data last changed. An edit of its labels moves its modified time too."""
+"""When a table's data last changed.
+
+An edit of its labels moves its modified time too. A time that was in the future when a snapshot
+saw it is no evidence of a write: only the rows and bytes are, and the time of that snapshot.
+"""
 
 from datetime import datetime
 from statistics import NormalDist
@@ -9,37 +13,59 @@ import numpy as np
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.learning.writes import Writes
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SLICE
-from airflow_bqmeta.model.time import HOUR, from_seconds
+from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SEEN, SLICE
+from airflow_bqmeta.model.time import HOUR, from_seconds, to_seconds
 
 LEAST_CHANGES = 3  # to show that a table's writes move its rows or bytes
 CHANGES_PER_PAUSE = 10  # a table that is more often modified with no change does so by habit
 LEAST_TIE_CHANCE = 1e-4  # that a write leaves the rows and bytes as they were
+SKEW = HOUR // 4  # clocks differ, and a table may be written while a run reads it
 
 
 class LastWrite(NamedTuple):
     at: datetime
     is_sure: bool  # False when it may be the time of an edit
+    is_known: bool = True  # False when it may have been at any time before `at`
 
 
 def last_write(target: Target) -> LastWrite:
     live, states = target.live, target.states
     assert live
-    require_change = target.settings.freshness.require_change
+    require_change, is_wrong = target.settings.freshness.require_change, has_wrong_time(target)
     last_two = states[-2:, ROWS if require_change else CREATED : SLICE + 1].tolist()
-    if require_change is False or last_two[0] != last_two[-1]:
+    if not is_wrong and (require_change is False or last_two[0] != last_two[-1]):
         return LastWrite(live.written, True)
-    at = live.written
-    if len(states) > 1 and (found := edits(Writes.of([target], totals=True)))[-1]:
-        last = int(np.flatnonzero(~found)[-1])
-        at = from_seconds(int(states[last, MODIFIED]))
+    at, is_known = live.written, True
+    last = (
+        int(np.flatnonzero(~edits(Writes.of([target], totals=True)))[-1]) if len(states) > 1 else 0
+    )
+    if is_wrong or last < len(states) - 1:
+        seen, modified = states[last, [SEEN, MODIFIED]].tolist()
+        is_known = modified <= seen + SKEW
+        at = from_seconds(modified if is_known else seen)
         if last:
             return LastWrite(at, True)
     if live.data_written:
-        return LastWrite(
-            min(at, max(live.data_written, live.streaming_oldest or live.data_written)), True
-        )
-    return LastWrite(at, False)
+        written = max(live.data_written, live.streaming_oldest or live.data_written)
+        return LastWrite(min(at, written), True, is_known or written < at)
+    return LastWrite(at, False, is_known)
+
+
+def has_wrong_time(target: Target) -> bool:
+    """Whether its modified time was in the future when it was first seen."""
+    seen, modified = target.states[-1].tolist()[SEEN : MODIFIED + 1]
+    return bool(
+        modified > seen + SKEW and target.live and to_seconds(target.live.written) >= modified
+    )
+
+
+def wrong_time_in_words(target: Target) -> str:
+    """To follow the time of the last write."""
+    if not (target.live and has_wrong_time(target)):
+        return ""
+    return (
+        f" or earlier (its modified time, {target.moment(target.live.written)}, was in the future)"
+    )
 
 
 def edits(writes: Writes) -> Flags:
@@ -57,7 +83,8 @@ def edits(writes: Writes) -> Flags:
     by_history = always_changes & np.array([rule is None for rule in stated])
     by_rule = np.array([rule is True for rule in stated])
     is_edit = by_history[writes.table] & ~remade & ~_ties(writes, changed, unchanged)
-    return unchanged & (by_rule[writes.table] | is_edit)
+    is_ahead = writes.modified > writes.seen + SKEW
+    return unchanged & (by_rule[writes.table] | is_edit | is_ahead)
 
 
 def _ties(writes: Writes, changed: Flags, unchanged: Flags) -> Flags:

@@ -5,7 +5,12 @@ from collections.abc import Iterator, Mapping
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
-from airflow_bqmeta.checks.lateness.last_write import last_write
+from airflow_bqmeta.checks.lateness.last_write import (
+    SKEW,
+    has_wrong_time,
+    last_write,
+    wrong_time_in_words,
+)
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Cause, Grade, StartingCount
 from airflow_bqmeta.model.periods import Period
@@ -34,14 +39,25 @@ class Due(NamedTuple):
     days_left: int = 0  # until it is known when a write is due
     cause: Cause | None = None  # why none is due any more
     starting_count: tuple[str, StartingCount] | None = None
+    is_unknown: bool = False  # whether it is late, until `at`
 
 
 def by_limits(target: Target, limits: Limits) -> Due:
     assert target.live
     shard = target.shard_of_day(limits.aged_shard) if limits.aged_shard else None
     state = shard or target.live
-    written, is_sure = last_write(target) if state is target.live else (state.written, True)
+    if state is target.live:
+        written, is_sure, is_known = last_write(target)
+    else:
+        written, is_sure = state.written, True
+        is_known = written.timestamp() <= _now(target) + SKEW
     due = held_to(limits, target, state, written)
+    if not is_known and due.at > _now(target) and due.expected.keys() - {"by", "shard"}:
+        why = (
+            f"its modified time, {target.moment(state.written)}, is in the future, "
+            "and no history shows when it was last written"
+        )
+        return due._replace(why=why, is_unknown=True)
     if new_rows := target.demands.new_rows:
         return _with_new_rows(due, new_rows, target, state, is_sure=is_sure)
     is_unproved = limits is target.demands.limits and not is_sure and due.at > _now(target)
@@ -55,13 +71,15 @@ def held_to(
     limits: Limits, target: Target, state: TableState, written: datetime, verb: str = "written"
 ) -> Due:
     local, now = target.calendar.local, _now(target)
-    is_edited = to_seconds(written) < to_seconds(state.written) - EDIT_SECONDS
+    is_wrong = state is target.live and has_wrong_time(target)
+    is_edited = not is_wrong and to_seconds(written) < to_seconds(state.written) - EDIT_SECONDS
     seen = "last changed" if is_edited else f"last {verb}"
     if target.family:
         which = "newest shard" if state is target.live else "shard"
         seen = seen.replace("last", f"{which} {state.table_id}")
     age = timedelta(seconds=max(now - written.timestamp(), 0))
     seen += f" {target.moment(written)}, {duration(age)} ago"
+    seen += wrong_time_in_words(target) if is_wrong else ""
     day = due_slice(target, limits)
     since = target.demands.since or (None if day else limits.period_start)
     expected = {

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from airflow_bqmeta.checks.lateness.last_write import edits
+from airflow_bqmeta.checks.lateness.months import MONTH, by_month
+from airflow_bqmeta.checks.lateness.skipping import longest_by_chance
 from airflow_bqmeta.checks.lateness.waits import (
     OUTAGES,
     WEEKS,
     by_earlier_days,
     by_interval,
-    by_month,
     cycle_of,
     recent_gaps,
 )
@@ -38,10 +39,11 @@ from airflow_bqmeta.model.time import DAY, HOUR, WEEK
 GRACE = {"high": (1 * HOUR, 1.0), "normal": (2 * HOUR, 1.5), "low": (4 * HOUR, 3.0)}
 CYCLE_GRACE = 0.02  # of the cycle, where that is more than the least grace
 IDLE_GRACE = 4 * WEEK  # for a table that is written only when there are rows
-OLDEST = 366 * DAY  # before its first snapshot; a schedule takes an older write to be this old
-
 FEW_ROWS = 20
-_LONGEST_BREAK = 62  # days; as from one 31st to the next
+
+# How long after a business day its load may come. Half a day suits one around midnight.
+LAGS = np.array([0, DAY // 2, DAY, -DAY])
+FOLLOWS = 0.8  # the share of days that must agree; a daily load agrees on five in seven
 
 
 class ScheduleKind(StrEnum):
@@ -53,6 +55,9 @@ class ScheduleKind(StrEnum):
     WEEKLY = "weekly"
     INTERVAL = "interval"
     MONTHLY = "monthly"
+    QUARTERLY = "quarterly"
+    HALF_YEARLY = "half-yearly"
+    YEARLY = "yearly"
     NONE = "none"
 
 
@@ -70,6 +75,8 @@ class Schedule(NamedTuple):
     watched_since: int
     accepted: int  # 0 if never
     may_idle: bool  # it is written only when there are rows, so it may well miss `due`
+    lag: int  # from a business day to its load
+    by_chance: int  # the longest silence that chance explains, if it is written all day
 
     def put_off(self, days: int | None) -> "Schedule":
         """To the day on which a load was sure. With None, for as long as it may wait for rows."""
@@ -116,48 +123,59 @@ def _accepted_while_late(target: Target) -> int:
 def _learn(targets: list[Target], accepted: Ints, calendar: Calendar) -> list[Schedule]:
     every = Writes.of(targets)
     writes, kinds = _since(_real_writes(every), accepted), DayKinds(calendar)
-    times = np.maximum(writes.modified, writes.seen - OLDEST)
-    wall = Timeline(writes, calendar.wall_seconds(times))  # its days are all DAY long
+    wall = Timeline(writes, calendar.wall_seconds(writes.modified))  # its days are all DAY long
     last, written = wall.times[writes.last], writes.modified[writes.last]
-    offset = last - times[writes.last]
+    offset = last - written
     gaps = recent_gaps(wall)
-    cycle = cycle_of(gaps)
-    monthly, steady = by_month(wall, cycle), by_interval(gaps)
-    weekly, misses = by_earlier_days(wall, gaps, cycle, kinds)
+    # With a snapshot a day, a short gap between the writes that were seen is no faster cycle.
+    seen_every = np.minimum(cycle_of(recent_gaps(Timeline(writes, writes.seen))), DAY)
+    cycle, lag = np.maximum(cycle_of(gaps), seen_every), business_lag(wall, kinds)
+    lagged = Timeline(writes, wall.times - lag[writes.table])  # each load on its business day
+    (monthly, months), steady = by_month(wall, gaps, kinds), by_interval(gaps)
+    weekly, misses = by_earlier_days(lagged, gaps, cycle, kinds)
     methods = (monthly, steady, weekly)
     found = [method.found for method in methods]
     wait = np.select(found, [method.wait for method in methods])
     late = np.select(found, [method.lateness for method in methods])
+    cycle = np.select(found[:2], [months * MONTH, steady.wait], cycle)
 
-    resting = rests(wall, kinds) & ~steady.found
+    resting, has_day_off = days_off(lagged, kinds)
+    resting &= ~(monthly.found | steady.found)
     expected = last + wait.astype(np.int64)
-    put_off = resting & (kinds.is_weekday_holiday(day_of(expected)) | monthly.found)
-    expected = np.where(put_off, postpone(expected, Days("business"), kinds), expected)
+    put_off = resting & kinds.is_weekday_holiday(day_of(expected - lag))
+    expected = np.where(put_off, kinds.postpone(expected - lag, Days("business")) + lag, expected)
     rule_days = [target.settings.freshness.days for target in targets]
     expected = onto_rule_days(expected, rule_days, kinds)
     least, multiple = np.array([GRACE[target.settings.sensitivity] for target in targets]).T
     grace = np.maximum(least, CYCLE_GRACE * cycle) + np.where(monthly.found, late, multiple * late)
+    by_chance, skips_runs = longest_by_chance(lagged, gaps, kinds)
+    by_chance[cycle >= 0.75 * DAY] = 0  # several writes in a row are one load
     may_idle = skips_idle_days(writes, gaps, cycle, misses) & (cycle < 0.75 * WEEK) & ~steady.found
-    due = onto_rule_days(expected + grace.astype(np.int64), rule_days, kinds)
+    due = np.maximum(expected + grace.astype(np.int64), last + by_chance * (skips_runs | may_idle))
+    due = onto_rule_days(due, rule_days, kinds)
 
     columns = (
         written,
         _instants(expected, offset, calendar),
         _instants(due, offset, calendar),
-        np.where(steady.found, steady.wait, cycle).astype(np.int64),
+        cycle.astype(np.int64),
         np.maximum(every.seen[every.first], accepted),
         accepted,
-        may_idle,
+        may_idle & (by_chance == 0),
+        lag,
+        by_chance,
     )
-    return list(map(Schedule, _kinds(found, cycle, resting), *(c.tolist() for c in columns)))
+    named = _kinds(found, months, cycle, resting, has_day_off)
+    return list(map(Schedule, named, *(c.tolist() for c in columns)))
 
 
 def _real_writes(every: Writes) -> Writes:
     """The states with a new modified time, except edits."""
+    is_edit = edits(every)
     # A clock can step back, and a restored table can bring an old time with it.
     plausible = np.clip(every.modified, 0, every.seen)
     every.modified[:] = Timeline(every, plausible).times
-    is_write = every.differs(every.modified) & ~edits(every)
+    is_write = every.differs(every.modified) & ~is_edit
     is_write[every.first] = True
     return every.only(is_write)
 
@@ -169,16 +187,21 @@ def _since(writes: Writes, times: Ints) -> Writes:
     return writes.only(kept)
 
 
-def _kinds(found: list[Flags], cycle: Floats, resting: Flags) -> list[ScheduleKind]:
-    monthly, steady, weekly = found
+def _kinds(
+    found: list[Flags], months: Ints, cycle: Floats, resting: Flags, has_day_off: Flags
+) -> list[ScheduleKind]:
+    _, steady, weekly = found
     first_that_holds = {
-        ScheduleKind.MONTHLY: monthly,
+        ScheduleKind.MONTHLY: months == 1,
+        ScheduleKind.QUARTERLY: months == 3,
+        ScheduleKind.HALF_YEARLY: months == 6,
+        ScheduleKind.YEARLY: months == 12,
         ScheduleKind.INTERVAL: steady,
         ScheduleKind.NONE: ~weekly,
         ScheduleKind.HOURLY: cycle < 1.5 * HOUR,
         ScheduleKind.INTRADAY: cycle < 0.75 * DAY,
         ScheduleKind.WEEKLY: cycle > 0.75 * WEEK,
-        ScheduleKind.WEEKDAYS: cycle > 1.5 * DAY,
+        ScheduleKind.WEEKDAYS: (cycle > 1.5 * DAY) | (has_day_off & ~resting),
         ScheduleKind.BUSINESS: resting,
         ScheduleKind.DAILY: ~resting,
     }
@@ -192,18 +215,37 @@ def _instants(wall: Ints, offset: Ints, calendar: Calendar) -> Ints:
     return guess - (calendar.wall_seconds(guess) - wall)
 
 
-def rests(wall: Timeline, kinds: DayKinds) -> Flags:
-    """Whether a table went unwritten on most of its recent weekends and holidays."""
-    writes, write_days = wall.writes, day_of(wall.times)
-    days_back = write_days[writes.last][writes.table] - write_days
-    written = np.zeros((7 * WEEKS + 2, len(writes.tables)), bool)  # the last row is for older days
-    written[np.minimum(days_back, 7 * WEEKS + 1), writes.table] = True
-    written, days = written[1:-1], write_days[writes.last] - np.arange(1, 7 * WEEKS + 1)[:, None]
-    off = ~kinds.is_business_day(days) & (days > write_days[writes.first])
+def business_lag(wall: Timeline, kinds: DayKinds) -> Ints:
+    """The lag with which a table's writes best match the business days, or 0 if none does."""
+    shares = []
+    for lag in LAGS.tolist():
+        days, written, known = _recent_days(wall.writes, wall.times - lag)
+        agree = known & (written == kinds.is_business_day(days))
+        shares.append(count_true(agree) / np.maximum(count_true(known), 6))
+    return np.where(np.max(shares, axis=0) >= FOLLOWS, LAGS[np.argmax(shares, axis=0)], 0)
+
+
+def days_off(wall: Timeline, kinds: DayKinds) -> tuple[Flags, Flags]:
+    """Whether a table rests on holidays, or else on weekends; and always on some weekday."""
+    days, written, known = _recent_days(wall.writes, wall.times)
+    off = known & ~kinds.is_business_day(days)
     holidays = off & kinds.is_weekday_holiday(days)
     on_weekends = 4 * count_true(written & off) > count_true(off)
     on_holidays = 2 * count_true(written & holidays) > count_true(holidays)
-    return ~np.where(holidays.any(axis=0), on_holidays, on_weekends)
+    by_weekday = written.reshape(WEEKS, 7, -1).any(axis=0)
+    return ~np.where(holidays.any(axis=0), on_holidays, on_weekends), ~by_weekday.all(axis=0)
+
+
+def _recent_days(writes: Writes, wall: Ints) -> tuple[Ints, Flags, Flags]:
+    """The days up to each table's last write, whether each had one, and whether that is known."""
+    write_days = day_of(wall)
+    days_back = write_days[writes.last][writes.table] - write_days
+    written = np.zeros((7 * WEEKS + 1, len(writes.tables)), bool)  # the last row is for older days
+    written[np.minimum(days_back, 7 * WEEKS), writes.table] = True
+    days = write_days[writes.last] - np.arange(7 * WEEKS)[:, None]
+    # The first state may be from long before the first snapshot.
+    first = day_of(wall[writes.first] + (writes.seen - writes.modified)[writes.first])
+    return days, written[:-1], days >= first
 
 
 def skips_idle_days(writes: Writes, gaps: Floats, cycle: Floats, misses: Ints) -> Flags:
@@ -225,17 +267,8 @@ def skips_idle_days(writes: Writes, gaps: Floats, cycle: Floats, misses: Ints) -
     return skips
 
 
-def postpone(times: Ints, rule: Days, kinds: DayKinds) -> Ints:
-    """The same local time of day, on the first day that the rule counts."""
-    for _ in range(_LONGEST_BREAK):
-        if (counts := kinds.counts(day_of(times), rule)).all():
-            break
-        times = np.where(counts, times, times + DAY)
-    return times
-
-
 def onto_rule_days(times: Ints, rules: Sequence[Days], kinds: DayKinds) -> Ints:
     """Each time, moved on to a day that its table's `days` counts."""
     for rule in {rule for rule in rules if rule.kind != "all"}:
-        times = np.where([own == rule for own in rules], postpone(times, rule, kinds), times)
+        times = np.where([own == rule for own in rules], kinds.postpone(times, rule), times)
     return times

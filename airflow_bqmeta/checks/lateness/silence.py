@@ -12,11 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from airflow_bqmeta.checks.lateness.schedule import schedules
+from airflow_bqmeta.checks.lateness.skipping import longest_by_chance
+from airflow_bqmeta.checks.lateness.waits import WEEKS, recent_gaps
 from airflow_bqmeta.checks.learning.day_kinds import day_of
 from airflow_bqmeta.checks.learning.fill import Fill
+from airflow_bqmeta.checks.learning.grid import TODAY
 from airflow_bqmeta.checks.learning.history import LoadHistory, load_history
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, count_true
+from airflow_bqmeta.checks.learning.writes import Timeline, Writes
 from airflow_bqmeta.checks.targets import Batch, Target
+from airflow_bqmeta.model.states import COLUMNS
 from airflow_bqmeta.model.time import DAY, HOUR, WEEK, from_seconds
 from airflow_bqmeta.model.wording import count, duration
 
@@ -149,18 +154,22 @@ def silences(batch: Batch) -> dict[Target, Silence]:
     writes, watched = w.count(w.changed), since - np.maximum(w.modified, w.seen)[w.first]
     is_long = (w.now - since) * writes > 1.5 * watched  # longer than its mean gap, by a half
     is_long &= history.loads.kind != Fill.REPLACED  # it may have equal rows by chance
+    learned = batch.once(schedules)
     # A punctual table is judged by its schedule instead, unless a connector may leave it out.
-    punctual = {t for t, own in batch.once(schedules).items() if own.is_punctual}
+    punctual = {t for t, own in learned.items() if own.is_punctual}
+    is_long &= w.now - since > [learned[t].by_chance if t in learned else 0 for t in targets]
+    # Writes by hand over many months are no habit that can stop.
+    is_long &= w.count(w.changed & (w.modified > since[w.table] - WEEKS * WEEK)) > LEAST_GAPS
     others = {
         table: 0
-        for table in np.flatnonzero(is_quiet & is_long & (writes > LEAST_GAPS)).tolist()
+        for table in np.flatnonzero(is_quiet & is_long).tolist()
         if (targets[table] not in punctual or connectors.of(table))
         and _is_unlikely(history, table, w.change_times(table), patience[table])
     }
     is_irregular = history.timing.frequent | ~(history.loads.judged & history.weekdays.flawless)
     asked = np.flatnonzero(is_quiet & is_irregular & (writes > 2)).tolist()
     for tables, runs in {id(c): c for t in asked if (c := connectors.of(t))}.values():
-        if is_quiet[tables].all() and _is_unlikely(
+        if is_quiet[tables].all() and _has_stopped(
             history, tables[0], runs, patience[tables].max()
         ):
             others |= dict.fromkeys(tables, len(tables) - 1)
@@ -169,6 +178,18 @@ def silences(batch: Batch) -> dict[Target, Silence]:
     others |= dict.fromkeys(stopped.tolist(), 0)
     is_written = 2 * (w.modified[w.last] - since) > w.now - since
     return {targets[t]: Silence(int(since[t]), bool(is_written[t]), n) for t, n in others.items()}
+
+
+def _has_stopped(history: LoadHistory, table: int, runs: Ints, patience: float) -> bool:
+    """A connector that runs all day shows sooner, by the usual runs that it has missed."""
+    columns = np.tile(runs, (COLUMNS, 1))  # only the times are read
+    writes = Writes([history.targets[table]], columns, np.zeros_like(runs))
+    wall = Timeline(writes, history.calendar.wall_seconds(runs))
+    (longest,), _ = longest_by_chance(wall, recent_gaps(wall), history.dates.kinds)
+    is_judged = longest and runs[-1] - runs[0] >= WEEK
+    is_judged = is_judged and history.targets[table].settings.freshness.days.kind == "all"
+    is_too_long = is_judged and writes.now[0] - runs[-1] > patience * longest
+    return is_too_long or _is_unlikely(history, table, runs, patience)
 
 
 def _is_unlikely(history: LoadHistory, table: int, times: Ints, patience: float) -> bool:
@@ -207,5 +228,7 @@ def _usually_fresh_by_now(history: LoadHistory, tables: Ints, patience: Floats) 
     well_after_last = last % DAY + (SHORTEST - HOUR) * patience
     fresh = count_true((clocks >= well_after_last) & (clocks <= now % DAY))
     other_days = count_true(history.days.watched[:, tables]) - fresh - 1
-    usual: Flags = (last // DAY == now // DAY) & (other_days <= 1) & (2 * fresh >= LEAST_GAPS)
+    # One other day may have been an outage, but not where a day off is as likely.
+    forgiven = history.dates.kinds.is_business_day(history.timing.first_date + TODAY)[tables]
+    usual: Flags = (last // DAY == now // DAY) & (other_days <= forgiven) & (fresh >= 7)
     return usual

@@ -8,7 +8,6 @@ A table's "cycle" is its usual gap between loads: an hour, a day, a week. Median
 of two middle values: the mean of a weekday's wait and a weekend's is a wait that never happens.
 """
 
-from calendar import monthrange
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ from airflow_bqmeta.checks.learning.stats import (
     ranked,
 )
 from airflow_bqmeta.checks.learning.writes import Timeline
-from airflow_bqmeta.model.time import DAY, HOUR, ONE_DAY, WEEK, from_seconds
+from airflow_bqmeta.model.time import DAY, HOUR, WEEK
 
 WEEKS = 8  # how far back from the last write to look
 
@@ -51,9 +50,6 @@ GAPS = 48  # how many of the latest gaps between writes to look at
 CYCLE_SHARE = 0.15
 STEADY = 0.05  # of the interval
 STEADY_GAPS, STEADY_SHARE, LEAST_STEADY = 12, 0.75, 4  # of the latest gaps, so many must be steady
-MONTH_DAYS = (26, 35)  # from one first business day to the next, at the least and at the most
-SAME_HOUR = 2 * HOUR
-MONTH_SLACK = 4 * DAY  # for a monthly load whose date moves, as around a weekend
 
 
 class WaitBaseline(NamedTuple):
@@ -92,10 +88,14 @@ def by_earlier_days(
         return count_true(distance <= span) >= np.maximum(least, MOST * count)
 
     found = most_within(_span(ON_TIME, cycle), LEAST_ON_TIME)
+    is_even = _is_even(gaps)
+    # Among uneven gaps, a few that are about a week long are chance.
+    is_slow = ~is_frequent & (is_even | (cycle < 0.75 * WEEK))
     for share, least in LEAST_PUNCTUAL:
-        found |= ~is_frequent & most_within(share * cycle, least)
-    is_erratic = ~(_is_even(gaps) | is_exact)
+        found |= is_slow & most_within(share * cycle, least)
+    is_erratic = ~(is_even | is_exact)
     found &= (~is_erratic | (cycle < BUSY)) & ~np.isnan(wait) & (waits.pauses < 2)
+    found &= cycle < 1.5 * WEEK
     beyond_the_worst = np.fmax(2 * np.fmax.reduce(errors), DAY)
     late = np.where(is_erratic | is_habit, beyond_the_worst, usual_lateness(errors))
     # A load that has moved to a later hour shows in the latest days, before any median follows.
@@ -195,46 +195,6 @@ def by_interval(gaps: Floats) -> WaitBaseline:
     errors = gaps - usual
     steady = count_true(np.abs(errors) <= STEADY * usual)
     found = steady >= np.maximum(LEAST_STEADY, STEADY_SHARE * count_known(gaps))
-    found &= (usual > 1.2 * DAY) & (np.abs(usual - WEEK) > DAY / 2) & (usual < MONTH_DAYS[0] * DAY)
+    found &= (usual > 1.2 * DAY) & (np.abs(usual - WEEK) > DAY / 2)
     is_outage = errors > MISSED[0] * usual
     return WaitBaseline(found, usual, usual_lateness(np.where(is_outage, np.nan, errors)))
-
-
-def by_month(wall: Timeline, cycle: Floats) -> WaitBaseline:
-    """Needs three loads a month apart at the same time of day or date, or else four."""
-    found, wait, late = np.zeros(len(cycle), bool), np.zeros(len(cycle)), np.zeros(len(cycle))
-    first, last = wall.writes.first, wall.writes.last
-    candidates = (cycle >= (MONTH_DAYS[0] - 3) * DAY) & (last - first >= 2)
-    for table in np.flatnonzero(candidates).tolist():
-        times = wall.times[first[table] : last[table] + 1].tolist()
-        if coming := _next_month(_monthly_loads(times)):
-            found[table], wait[table], late[table] = True, coming[0] - times[-1], coming[1]
-    return WaitBaseline(found, wait, late)
-
-
-def _monthly_loads(times: list[int]) -> list[int]:
-    """The latest run of loads a month apart. A rerun within days belongs to its load."""
-    loads = times[:1]
-    for at in times[1:]:
-        days = round((at - loads[-1]) / DAY)
-        if MONTH_DAYS[0] <= days <= MONTH_DAYS[1]:
-            loads.append(at)
-        elif days * DAY > MONTH_SLACK:
-            loads = [at]
-    return loads
-
-
-def _next_month(loads: list[int]) -> tuple[int, int] | None:
-    """When the next load is expected, and how much later it may well come."""
-    if len(loads) < 3:
-        return None
-    dates = [from_seconds(at).date() for at in loads]
-    clocks = [at % DAY for at in loads]
-    spread = max(clocks) - min(clocks)
-    month_ends = all((day + ONE_DAY).day == 1 for day in dates)
-    one_date = month_ends or len({day.day for day in dates}) == 1
-    if not (one_date or spread <= SAME_HOUR or len(loads) > 3):
-        return None
-    last = dates[-1] + ONE_DAY if month_ends else dates[-1]
-    expected = loads[-1] // DAY * DAY + monthrange(last.year, last.month)[1] * DAY + max(clocks)
-    return expected, spread if one_date else MONTH_SLACK

@@ -10,6 +10,7 @@ from airflow_bqmeta.model.calendar import Calendar, Days
 from airflow_bqmeta.model.time import DAY, EPOCH_DAY
 
 _BLOCK = 128  # days are looked up, and cached, this many at a time
+_LONGEST_BREAK = 62  # days; as from one 31st to the next
 
 
 class DayKinds:
@@ -37,6 +38,14 @@ class DayKinds:
         days = np.arange(min(after.min(), until.min()), max(after.max(), until.max()) + 1)
         so_far = np.cumsum(self.is_weekday_holiday(days))
         return so_far[until - days[0]] > so_far[after - days[0]]
+
+    def postpone(self, wall: Ints, rule: Days) -> Ints:
+        """The same local time of day, on the first day that the rule counts."""
+        for _ in range(_LONGEST_BREAK):
+            if (counts := self.counts(day_of(wall), rule)).all():
+                break
+            wall = np.where(counts, wall, wall + DAY)
+        return wall
 
     def _look_up(self, days: Ints, rule: Days | None) -> Flags:
         blocks = range(int(days.min()) // _BLOCK, int(days.max()) // _BLOCK + 1)
