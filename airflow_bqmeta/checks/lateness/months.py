@@ -37,11 +37,11 @@ class _Pattern(NamedTuple):
     """One for each table."""
 
     points: Floats
-    months: Ints
+    kept: Flags  # by which writes
     at: Ints  # the write that the others are compared with
+    months: Ints
     days_off: Ints
     seconds_off: Floats
-    kept: Flags  # by which writes
 
 
 def by_month(wall: Timeline, gaps: Floats, kinds: DayKinds) -> tuple[WaitBaseline, Ints]:
@@ -53,7 +53,7 @@ def by_month(wall: Timeline, gaps: Floats, kinds: DayKinds) -> tuple[WaitBaselin
         times = wall.times[wall.writes.latest(REMEMBERED_STATES)[:, tables]]
         best = _best(_patterns(times))
         if (found := best.points >= LEAST_POINTS).any():
-            best, tables = _Pattern(*(field[..., found] for field in best)), tables[found]
+            best, tables = _Pattern._make(field[..., found] for field in best), tables[found]
             months[tables] = best.months
             wait[tables], late[tables] = _next_load(best, times[:, found], kinds)
     return WaitBaseline(months > 0, wait.astype(float), late.astype(float)), months
@@ -89,15 +89,15 @@ def _patterns(times: Ints) -> Iterator[_Pattern]:
             points = -log(chance) * (loads - 1) - FAULT_POINTS * faults - left_out
             points[~keeps | (loads < LEAST_LOADS) | (2 * (extra + missed) > loads + 1)] = 0
             kept = keeps & (np.arange(len(times))[:, None] >= points.argmax(axis=0))
-            same = (np.full(len(at), value) for value in (months, days_off, seconds_off))
-            yield _Pattern(points.max(axis=0), next(same), at, *same, kept)
+            pattern = (np.full(len(at), value) for value in (months, days_off, seconds_off))
+            yield _Pattern._make((points.max(axis=0), kept, at, *pattern))
 
 
 def _next_load(pattern: _Pattern, times: Ints, kinds: DayKinds) -> tuple[Floats, Floats]:
     """The wait from the last write, and how much later it may well come."""
     at, months, last = pattern.at, pattern.months, times[-1]
-    errors = times - _same_date(at, _turns(times, at, months) * months)
-    errors = np.where(pattern.kept, errors, np.nan)
+    on_pattern = _same_date(at, _turns(times, at, months) * months)
+    errors = np.where(pattern.kept, times - on_pattern, np.nan)
     earliest, usual, latest = np.nanmin(errors, 0), median(errors), np.nanmax(errors, 0)
     rests = ~(pattern.kept & ~kinds.is_business_day(day_of(times))).any(axis=0)
 
@@ -148,4 +148,4 @@ def _last_of_turn(flags: Flags, turn: Ints) -> Flags:
 
 def _from_here(flags: Flags) -> Ints:
     """How many are set, from each write to the last."""
-    return np.cumsum(flags[::-1], axis=0)[::-1]
+    return flags[::-1].astype(np.int64).cumsum(axis=0)[::-1]

@@ -232,8 +232,8 @@ def days_off(wall: Timeline, kinds: DayKinds) -> tuple[Flags, Flags]:
     holidays = off & kinds.is_weekday_holiday(days)
     on_weekends = 4 * count_true(written & off) > count_true(off)
     on_holidays = 2 * count_true(written & holidays) > count_true(holidays)
-    by_weekday = written.reshape(WEEKS, 7, -1).any(axis=0)
-    return ~np.where(holidays.any(axis=0), on_holidays, on_weekends), ~by_weekday.all(axis=0)
+    has_day_off = count_true(written.reshape(WEEKS, 7, -1).max(axis=0)) < 7
+    return ~np.where(holidays.any(axis=0), on_holidays, on_weekends), has_day_off
 
 
 def _recent_days(writes: Writes, wall: Ints) -> tuple[Ints, Flags, Flags]:

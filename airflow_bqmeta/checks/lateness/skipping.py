@@ -7,7 +7,6 @@ it has missed too many to be chance.
 
 import numpy as np
 
-from airflow_bqmeta.checks.lateness.waits import cycle_of
 from airflow_bqmeta.checks.learning.day_kinds import DayKinds, day_of
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, count_true, median
 from airflow_bqmeta.checks.learning.writes import Timeline
@@ -21,11 +20,11 @@ LEAST_CHANCE = 1e-5
 
 def longest_by_chance(wall: Timeline, gaps: Floats, kinds: DayKinds) -> tuple[Ints, Flags]:
     """That silence, or 0 for a slower table; and whether the table skips runs."""
-    cycle = np.fmin(cycle_of(gaps), median(gaps))
-    longest, skips = np.zeros(len(cycle), np.int64), np.zeros(len(cycle), bool)
-    # The shortest step that holds a cycle, which may be measured a little too long.
-    steps = (DAY / RUNS_A_DAY).searchsorted(0.85 * cycle)
-    for step in np.unique(steps[(cycle > 0) & (steps < len(RUNS_A_DAY))]).tolist():
+    usual = median(gaps)
+    longest, skips = np.zeros(len(usual), np.int64), np.zeros(len(usual), bool)
+    # The shortest step that holds the usual gap, which may be measured a little too long.
+    steps = (DAY / RUNS_A_DAY).searchsorted(0.85 * usual)
+    for step in np.unique(steps[steps < len(RUNS_A_DAY)]).tolist():
         tables = np.flatnonzero(steps == step)
         longest[tables], skips[tables] = _by_runs(wall, tables, int(RUNS_A_DAY[step]), kinds)
     return longest, skips
@@ -38,11 +37,8 @@ def _by_runs(wall: Timeline, tables: Ints, runs: int, kinds: DayKinds) -> tuple[
     times, instants = (
         (own[last] + steps[:, None] * step).reshape(shape) for own in (wall.times, writes.modified)
     )
-    is_business, times, instants = (
-        kinds.is_business_day(day_of(times)),
-        times[:DAYS_BACK],
-        instants[:DAYS_BACK],
-    )
+    is_business = kinds.is_business_day(day_of(times))
+    times, instants = times[:DAYS_BACK], instants[:DAYS_BACK]
     watched = writes.snapshot_before(tables, instants + step + step // 2) >= instants
     watched &= instants >= writes.seen[writes.first[tables]]
 

@@ -7,10 +7,14 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from airflow_bqmeta.app.gates import look
+from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Partitioning, SliceReading, SliceState
 from airflow_bqmeta.model.time import to_seconds
+from airflow_bqmeta.policy.arguments import Arguments
+from airflow_bqmeta.policy.demands import GateArguments, Wait
 from tests.builders import LONG_AGO, backtest, latest, policy, snapshot, table, utc
 from tests.checks.growth.scenes import DAY, HOUR, START, daily, hourly, is_chance, watch
 
@@ -144,8 +148,7 @@ def test_tables_that_are_edited_by_hand_over_years_are_simply_ok():
         times = [day + rng.uniform(9, 18) * HOUR for day in days]
         states += appended([LONG_AGO, *times], f"{name}{mean}x", (1, 9))
     found = backtest(watch(states, every(3 * DAY, START, end)), None, ["freshness"])
-    assert len({f.ref for f in found if f.status is Status.FAIL}) <= 1
-    assert not any(f.cause for f in found if f.status is Status.OK)
+    assert [f.message for f in found if f.status is Status.FAIL or f.cause] == []
 
 
 def nightly(rules, first, last, clock, lag=1):
@@ -293,3 +296,26 @@ def test_a_time_in_the_future_that_stays_for_longer_than_the_limit_is_late():
         "its modified time, Wed 4 Feb 00:00, is in the future, "
         "and no history shows when it was last written"
     )
+
+
+def test_tblmonit_could_not_check_a_time_in_the_future(scene, cli, tmp_path):
+    scene.table("p.d.t", 1000, START + AHEAD, LONG_AGO)
+    (listed := tmp_path / "tables.toml").write_text(
+        '[[Project]]\nID = "p"\n[[Project.Dataset]]\nID = "d"\n'
+        '[[Project.Dataset.TableConfig]]\nTable = "t"\nDurationThreshold = "24h"\n'
+    )
+    (found,) = cli.json("freshness", str(listed), now=START)["findings"]
+    assert (found["status"], "is in the future" in found["message"]) == ("unknown", True)
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_age": "2h"}])
+def test_a_sensor_does_not_pass_on_a_time_in_the_future(scene, limits):
+    def is_open(modified):
+        scene.table("p.d.t", 1000, modified, LONG_AGO)
+        arguments = Arguments(None, tables="d.t", check="freshness", limits=limits)
+        session = Session(arguments.policy(lambda: "p", None), now=START + 9 * HOUR)
+        found = look(session, arguments.patterns, GateArguments(wait=Wait(session.now)))
+        return not (found.awaited or found.faults)
+
+    assert not is_open(START + AHEAD)
+    assert is_open(START + 8 * HOUR)
