@@ -73,6 +73,8 @@ def test_stale_tables_come_in_the_files_order(cli, scene, any_route):
 def test_the_deadline_is_todays_and_a_late_arrival_clears_it(cli, scene):
     scene.table("acme-prod.sales.refunds", modified=NOON - 100 * HOUR)
     scene.drop("acme-prod.web.visits_20260609")
+    for name in ("invoices", "accounts"):
+        scene.table(f"acme-prod.sales.{name}", modified=NOON - 4 * HOUR)
     assert stale(cli, "freshness", "exact.toml", now=utc("2026-06-10T08:59")) == []
     assert len(stale(cli, "freshness", "exact.toml", now=utc("2026-06-10T09:01"))) == 1
     scene.table("acme-prod.sales.refunds", modified=NOON - HOUR)

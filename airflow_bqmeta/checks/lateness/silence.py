@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from airflow_bqmeta.checks.lateness.schedule import schedules
 from airflow_bqmeta.checks.lateness.skipping import longest_by_chance
-from airflow_bqmeta.checks.lateness.waits import WEEKS, recent_gaps
+from airflow_bqmeta.checks.lateness.waits import BUSY, WEEKS, recent_gaps
 from airflow_bqmeta.checks.learning.day_kinds import day_of
 from airflow_bqmeta.checks.learning.fill import Fill
 from airflow_bqmeta.checks.learning.grid import TODAY
@@ -181,15 +181,16 @@ def silences(batch: Batch) -> dict[Target, Silence]:
 
 
 def _has_stopped(history: LoadHistory, table: int, runs: Ints, patience: float) -> bool:
-    """A connector that runs all day shows sooner, by the usual runs that it has missed."""
+    """An hourly connector is judged by the usual runs that it has missed."""
+    target = history.targets[table]
+    is_hourly = np.median(np.diff(runs)) < BUSY if runs[-1] - runs[0] >= WEEK else False
+    if not is_hourly or target.settings.freshness.days.kind != "all":
+        return _is_unlikely(history, table, runs, patience)
     columns = np.tile(runs, (COLUMNS, 1))  # only the times are read
-    writes = Writes([history.targets[table]], columns, np.zeros_like(runs))
+    writes = Writes([target], columns, np.zeros_like(runs))
     wall = Timeline(writes, history.calendar.wall_seconds(runs))
     (longest,), _ = longest_by_chance(wall, recent_gaps(wall), history.dates.kinds)
-    is_judged = longest and runs[-1] - runs[0] >= WEEK
-    is_judged = is_judged and history.targets[table].settings.freshness.days.kind == "all"
-    is_too_long = is_judged and writes.now[0] - runs[-1] > patience * longest
-    return is_too_long or _is_unlikely(history, table, runs, patience)
+    return bool(0 < patience * longest < writes.now[0] - runs[-1])
 
 
 def _is_unlikely(history: LoadHistory, table: int, times: Ints, patience: float) -> bool:
