@@ -74,14 +74,14 @@ def snapshots(tables, start, every):
 
 
 def reports(tables, start, every):
-    plan = Plan(POLICY)
+    plan, lacks = Plan(POLICY), {}
     month = (
         (at, taken) for at, taken in moments(snapshots(tables, start, every), plan) if at >= start
     )
     while batch := list(islice(month, 8)):
         targets = [target for _, taken in batch for step in taken for target in step.targets]
         found = {at: RunResult(at, keep_all) for at, _ in batch}
-        for target, findings in evaluate(targets, plan.scope).findings.items():
+        for target, findings in evaluate(targets, plan.scope, earlier=lacks).findings.items():
             found[target.now].add(findings)
         yield from found.values()
 

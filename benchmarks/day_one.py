@@ -18,7 +18,7 @@ from pathlib import Path
 
 from airflow_bqmeta.checks.replay import replay
 from airflow_bqmeta.model.findings import RunResult
-from airflow_bqmeta.model.shards import RECENT_SHARDS, REMEMBERED_SHARDS
+from airflow_bqmeta.model.shards import MOST_SHARDS_BY_API, RECENT_SHARDS
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.plan import Plan
@@ -62,14 +62,14 @@ def trial(
 ) -> Iterator[tuple[int, str, bool]]:
     """Each family-day: the number of older shards, what was planted, and whether it failed."""
     days = [first + n * DAY for n in range(WATCHED_DAYS)]
-    whole = (s for s in group.values() if first - REMEMBERED_SHARDS * DAY in s and days[-1] in s)
+    whole = (s for s in group.values() if first - MOST_SHARDS_BY_API * DAY in s and days[-1] in s)
     families = {f"t{n}": dict(series) for n, series in enumerate(whole)}
     planted = {(name, day): "none" for name in families for day in days}
     for name, day in planted:
         if families[name][day] >= 10 and rng.random() < 0.1:
             planted[name, day] = fault = rng.choice(list(FAULTS))
             families[name][day] = int(families[name][day] * rng.uniform(*FAULTS[fault]))
-    for older in (0, REMEMBERED_SHARDS - 1):
+    for older in (0, MOST_SHARDS_BY_API - 1):
         history, report = snapshots(families, days, older), RunResult(morning_after(first, 9))
         replay(history, Plan(policy, ["growth"]), report)
         failed = {(f.ref.table[:-2], f.at.date() - DAY) for f in report.problems}
@@ -84,7 +84,9 @@ def main(path: Path) -> None:
         policy = read_policy({"projects": ["p"], "holidays": country or None})
         for start in sorted({min(series) for series in group.values()}):
             members = {name: series for name, series in group.items() if min(series) == start}
-            for age in range(REMEMBERED_SHARDS, max(map(len, members.values())) - WATCHED_DAYS, 30):
+            for age in range(
+                MOST_SHARDS_BY_API, max(map(len, members.values())) - WATCHED_DAYS, 30
+            ):
                 for older, fault, failed in trial(members, start + age * DAY, policy, rng):
                     keys = [(older, fault), *([(older, "all")] if fault in FAULTS else [])]
                     days.update(keys)

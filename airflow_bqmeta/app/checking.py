@@ -7,7 +7,7 @@ from airflow_bqmeta.app.live.reading import Reading
 from airflow_bqmeta.app.live.tables import NOTHING_VISIBLE, Depth, Pair
 from airflow_bqmeta.app.own_history import history_notices, unreadable_rows
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.checks.dataset_targets import DatasetTargets
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import Doubt, Evaluation, Read, evaluate
 from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.tally import Tally
@@ -128,6 +128,7 @@ def _settled(
 
     evaluation, snapshots = evaluated(batch), {snapshot.ref: snapshot for snapshot, _ in batch}
     may_be_accepted = any(f.can_accept for own in evaluation.findings.values() for f in own)
+    may_be_accepted |= any(t.account.debts for own in datasets.values() for t in own.targets)
     if may_be_accepted and reading.read_accepts():
         evaluation = evaluated(batch)
     # A table that PARTITIONS shows to be late may still have rows in its streaming buffer.
@@ -135,10 +136,25 @@ def _settled(
         if changed := reading.doubts.settle(read, evaluation.doubts, snapshots):
             again = evaluated([pair for pair in batch if pair[0].ref in changed])
             evaluation = evaluation.updated(again, changed)
+    kept = datasets if reading.plan.checks else _with_lacks(reading, datasets)
     for snapshot, before in batch:
         reading.schemas.postpone(datasets[snapshot.ref], evaluation)
-        reading.keep(before, datasets[snapshot.ref])
+        reading.keep(before, kept[snapshot.ref])
     return list(datasets.values()), evaluation
+
+
+def _with_lacks(
+    reading: Reading, datasets: dict[TableRef, DatasetTargets]
+) -> dict[TableRef, DatasetTargets]:
+    """A snapshot reports no failure, but stores what each lacks, so that gates know it."""
+    session = reading.session
+    plan = Plan(session.policy, (FRESHNESS, GROWTH), accepted=reading.plan.accepted)
+    judged = {r: targets_of(d.snapshot, d.history, session.now, plan) for r, d in datasets.items()}
+    targets = [target for dataset in judged.values() for target in dataset.targets]
+    evaluate(targets, plan.scope)
+    if any(target.account.lacks for target in targets) and reading.read_accepts():
+        return _with_lacks(reading, datasets)
+    return judged
 
 
 def _all_doubts(evaluation: Evaluation) -> Iterator[Doubt]:

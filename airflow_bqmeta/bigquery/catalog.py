@@ -11,7 +11,7 @@ from airflow_bqmeta.bigquery.errors import QUEUED, BigQueryError
 from airflow_bqmeta.bigquery.tables import read_by_api, unreadable
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.shards import RECENT_SHARDS, SHARD_SUFFIX, stored_name
+from airflow_bqmeta.model.shards import MOST_SHARDS_BY_API, RECENT_SHARDS, SHARD_SUFFIX, stored_name
 from airflow_bqmeta.model.snapshots import LEGACY_TYPES, Snapshot, TableState, fold
 from airflow_bqmeta.model.time import from_millis
 
@@ -92,7 +92,9 @@ class Catalog:
 
         queried = {r.ref: r for rs in self._bigquery.map(query, chunks, QUERY_THREADS) for r in rs}
         rest = [dataset for chunk in chunks for dataset in chunk if dataset.ref not in queried]
-        by_api = read_by_api(self._bigquery, rest, depth, self._shard_days, wants)
+        by_api = read_by_api(
+            self._bigquery, rest, min(depth, MOST_SHARDS_BY_API), self._shard_days, wants
+        )
         done(len(rest) + len(snapshots))
         return [*snapshots, *queried.values(), *by_api]
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from airflow_bqmeta.checks.account.update import updated
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.accounts import NO_ACCOUNT, Account
 from airflow_bqmeta.model.history import (
     DatasetHistory,
     TableHistory,
@@ -34,6 +36,10 @@ class DatasetTargets(NamedTuple):
     targets: list[Target]
     matched: set[Pattern]  # the patterns that matched an existing table
     working: Counter[str]  # how many existing working tables are skipped, by tool
+
+    @property
+    def accounts(self) -> dict[str, Account]:
+        return {target.ref.table: target.account for target in self.targets}
 
 
 class _Table(NamedTuple):
@@ -108,6 +114,9 @@ def targets_of(
         target.is_ignored = target.skip_reason is not None
         target.skip_reason = target.skip_reason or without_data(table.history.type)
         _add_loads(target, table)
+        target.account = history.accounts.get(table.name, NO_ACCOUNT)
+        if target.shows_data:
+            target.account = updated(target.account, target)
         dataset.targets.append(target)
     for name in denied:
         ref = snapshot.ref._replace(table=name)

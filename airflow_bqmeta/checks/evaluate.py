@@ -6,6 +6,7 @@ A caller that can reach BigQuery fetches these, and calls it again.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from airflow_bqmeta.checks.expiry import judge_expiry
 from airflow_bqmeta.checks.growth.check import judge_growth
 from airflow_bqmeta.checks.inputs import judge_inputs
+from airflow_bqmeta.checks.lacks import hold_open
 from airflow_bqmeta.checks.lateness.due import judge_lateness
 from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.load import judge_loads
@@ -30,6 +32,7 @@ from airflow_bqmeta.model.findings import (
     VIEW_CHECK,
     Cause,
     Finding,
+    Lack,
     Status,
     gravest,
 )
@@ -81,6 +84,9 @@ CHECKS = (
 )
 
 
+Lacks = dict[TableRef, tuple[Lack, ...]]
+
+
 class Read(Enum):
     """What can be fetched to settle a finding that is in doubt."""
 
@@ -104,8 +110,15 @@ class Evaluation(NamedTuple):
         return Evaluation(kept | later.findings, doubts + later.doubts)
 
 
-def evaluate(targets: Sequence[Target], scope: Scope, jobs: JobLog | None = None) -> Evaluation:
+def evaluate(
+    targets: Sequence[Target],
+    scope: Scope,
+    jobs: JobLog | None = None,
+    earlier: Lacks | None = None,
+) -> Evaluation:
+    """A backtest gives its targets in the order of time, and `earlier` passes between them."""
     batch, doubts = Batch(targets, scope, jobs), []
+    failures: dict[Target, list[Finding]] = defaultdict(list)
     found: dict[Target, list[Finding]] = {target: [] for target in targets if target.is_asked}
     for judge in CHECKS:
         for target, finding in judge(batch):
@@ -117,13 +130,28 @@ def evaluate(targets: Sequence[Target], scope: Scope, jobs: JobLog | None = None
                     doubts.append(Doubt(Read.TABLE, target))
             if finding:
                 add(found[target], with_recovery(finding, target))
+                if finding.status is Status.FAIL:
+                    failures[target].append(finding)
     for target, own in found.items():
+        if target.shows_data and target.has_history:
+            _carry_lacks(target, own, failures.get(target, ()), earlier)
         if target.demands.needs_evidence and target.shows_data:
             for finding in list(lack_of_evidence(target, own)):
                 add(own, finding)
             if _rests_on_modified_time(target, own):
                 doubts.append(Doubt(Read.LAST_WRITE, target))
     return Evaluation(found, doubts)
+
+
+def _carry_lacks(
+    target: Target, findings: list[Finding], failures: Sequence[Finding], earlier: Lacks | None
+) -> None:
+    known = target.account.lacks if earlier is None else earlier.get(target.ref, ())
+    left = hold_open(target, findings, known, failures)
+    if left != target.account.lacks:
+        target.account = target.account._replace(lacks=left)
+    if earlier is not None:
+        earlier[target.ref] = left
 
 
 def add(findings: list[Finding], new: Finding) -> None:

@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from airflow_bqmeta.checks.growth.baseline import ERROR, WARNING, WIDTH, margin
-from airflow_bqmeta.checks.growth.damage import ALIKE, damage_to
+from airflow_bqmeta.checks.growth.damage import cause_of, owed_by
 from airflow_bqmeta.checks.growth.series import PAD_ROWS
+from airflow_bqmeta.checks.growth.verdicts import TENFOLD_RISE, is_double
 from airflow_bqmeta.checks.learning.day_kinds import DayKinds
 from airflow_bqmeta.checks.learning.stats import Ints
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.model.accounts import Move
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, Grade, Status
 from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.slices import ALIKE
 from airflow_bqmeta.model.states import MODIFIED, SLICE
 from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR
 from airflow_bqmeta.model.wording import about, count, distance
@@ -66,14 +69,11 @@ def _compared(target: Target, numbers: range, has: str, observed: dict[str, obje
     """Compares it with nearby slices of the same weekday or hour, or else with the nearest."""
     slices, period = target.slices, target.period
     assert slices
-    if damage := [
-        d for d in damage_to(slices, target.calendar) if d.number in numbers and d.was_there
-    ]:
-        message = f"{has}, and had {damage[0].good:,}"
-        cause = Cause.DOUBLED if damage[0].rows > damage[0].good else Cause.TRUNCATED
-        return target.finding(
-            GROWTH, Status.FAIL, message, observed, {"rows": damage[0].good}, cause
-        )
+    debts = [d for d in owed_by(target) if d.number in numbers and d.move is not Move.GAP]
+    if debt := max(debts, key=lambda debt: debt.is_sure, default=None):
+        message, expected = f"{has}, and had {debt.good:,}", {"rows": debt.good}
+        finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause_of(debt))
+        return replace(finding, grade=Grade.SURE if debt.is_sure else Grade.UNUSUAL)
     if period.starts(np.array(numbers[-1] + 1)) > target.now.timestamp() and _fills(
         target, numbers
     ):
@@ -114,14 +114,16 @@ def _in_range(
     error, warning = (float(margin(kind, spread, width)) + slack for kind in (ERROR, WARNING))
     day = target.period.starts(np.array(numbers[:1])) // DAY + EPOCH_DAY
     quiet = HOLIDAY_MARGIN * DayKinds(target.calendar).is_holiday(day)[0]
-    moves = {"typical": 0, "low": -error - quiet, "high": error}
+    moves = {"typical": 0, "low": -error - quiet}
     moves |= {"warn_low": -warning - quiet, "warn_high": warning}
     expected = {key: max(round(math.exp(centre + m)) - PAD_ROWS, 1) for key, m in moves.items()}
     typical = expected["typical"]
     message = f"{has}, {distance(rows, typical)} the slices around it (about {about(typical)})"
+    expected["high"] = max(TENFOLD_RISE * typical, expected["warn_high"])
     is_judged = target.settings.growth.judges(is_rise=rows > typical)
     if not is_judged or expected["warn_low"] <= rows <= expected["warn_high"]:
         return target.finding(GROWTH, Status.OK, message, observed, expected)
     cause = Cause.SHORT if rows < typical else Cause.EXCESS
-    grade = Grade.UNUSUAL if expected["low"] <= rows <= expected["high"] else Grade.SURE
+    is_sure = not expected["low"] <= rows <= expected["high"] or is_double(rows, typical, spread)
+    grade = Grade.SURE if is_sure else Grade.UNUSUAL
     return target.finding(GROWTH, Status.FAIL, message, observed, expected, cause, grade=grade)

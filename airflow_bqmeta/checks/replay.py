@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
-from airflow_bqmeta.checks.evaluate import evaluate
+from airflow_bqmeta.checks.evaluate import Lacks, evaluate
 from airflow_bqmeta.checks.presence import was_short_lived
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.check import Views
@@ -24,6 +24,8 @@ from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, gathered
 from airflow_bqmeta.model.states import COLUMNS
 from airflow_bqmeta.model.time import HOUR
 from airflow_bqmeta.policy.plan import Plan
+
+JUDGED_EVERY = timedelta(days=31)
 
 
 def state_counts(*datasets: DatasetTargets) -> list[int]:
@@ -55,6 +57,13 @@ class Histories:
             self._current[ref] = advance(before, own, taken.at)
             yield own, self._current[ref]
 
+    def targets(self, taken: SnapshotSet) -> list[DatasetTargets]:
+        """Each table's account goes on from the snapshot before."""
+        datasets = [targets_of(*pair, taken.at, self._plan) for pair in self.advance(taken)]
+        for dataset in datasets:
+            dataset.history.accounts = dataset.history.accounts | dataset.accounts
+        return datasets
+
     def whole(self, ref: TableRef) -> DatasetHistory:
         history = self._current[ref]
         first = history.snapshot_times[0] if len(history.snapshot_times) else 0
@@ -80,18 +89,27 @@ def moments(
     """Each run's snapshots, oldest first, joined to those before them."""
     histories = Histories(plan)
     for taken in snapshot_sets:
-        yield taken.at, [targets_of(*pair, taken.at, plan) for pair in histories.advance(taken)]
+        yield taken.at, histories.targets(taken)
 
 
 def last_moment(
     snapshot_sets: Iterable[SnapshotSet], plan: Plan
 ) -> tuple[datetime | None, list[DatasetTargets]]:
-    """The time of the last run, and each dataset as its own last snapshot left it."""
-    histories, at = Histories(plan), None
+    """The time of the last run, and each dataset as its own last snapshot left it.
+
+    It judges a snapshot now and then on the way, so that a failure outlasts the window.
+    """
+    histories, at, judged = Histories(plan), None, None
     latest: dict[TableRef, tuple[Snapshot, datetime]] = {}
     for taken in snapshot_sets:
-        at = taken.at
-        latest |= {snapshot.ref: (snapshot, at) for snapshot, _ in histories.advance(taken)}
+        at, judged = taken.at, judged or taken.at
+        pairs = list(histories.advance(taken))
+        latest |= {snapshot.ref: (snapshot, at) for snapshot, _ in pairs}
+        if at - judged >= JUDGED_EVERY:
+            judged = at
+            for dataset in (targets_of(*pair, at, plan) for pair in pairs):
+                evaluate(dataset.targets, plan.scope)
+                dataset.history.accounts = dataset.history.accounts | dataset.accounts
     return at, [
         targets_of(snapshot, histories.whole(ref), seen, plan)
         for ref, (snapshot, seen) in sorted(latest.items())
@@ -100,10 +118,10 @@ def last_moment(
 
 def replay(snapshot_sets: Iterable[SnapshotSet], plan: Plan, result: RunResult) -> None:
     tables: set[TableRef] = set()
-    tally, at = Tally(plan, result), None
+    tally, at, lacks = Tally(plan, result), None, Lacks()
     for batch in batches(moments(snapshot_sets, plan), lambda m: state_counts(*m[1])):
         targets = [t for _, datasets in batch for dataset in datasets for t in dataset.targets]
-        evaluation = evaluate(targets, plan.scope)
+        evaluation = evaluate(targets, plan.scope, earlier=lacks)
         tables.update(target.ref for target in evaluation.findings)
         for at, datasets in batch:
             matched = tally.matched  # a pattern is idle if it never matched

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from airflow_bqmeta.model.accounts import NO_ACCOUNT, Account
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.history import TableHistory
@@ -50,6 +51,7 @@ class Target:
     schema_is_unread: bool = False  # this run tried to read it, and could not
     slices: Slices | None = None  # unless a rule says that only its totals count
     loads: States = field(default_factory=lambda: NO_STATES)  # see `model/loads.py`
+    account: Account = NO_ACCOUNT  # up to date; `evaluate` adds what its failures lack
 
     @property
     def settings(self) -> Settings:
@@ -76,8 +78,11 @@ class Target:
 
     def shard_of_day(self, day: date) -> TableState | None:
         """Of an hourly family, the latest of that day's."""
-        shards = self.family.shards if self.family else {}
-        return next((shards[n] for n in reversed(self.period.numbers_in(day)) if n in shards), None)
+        if not self.family:
+            return None
+        shards, newest = self.family.shards, self.family.newest_number
+        numbers = reversed(self.period.numbers_in(day))
+        return next((shards[n] for n in numbers if n in shards and n <= newest), None)
 
     @property
     def has_partitions(self) -> bool:
@@ -94,7 +99,8 @@ class Target:
         """Of some slices. Rows in the streaming buffer count for the current partition."""
         if not (self.slices and self.live):
             return 0
-        rows = int(self.slices.rows_of(np.array(numbers)).sum())
+        loaded = np.intersect1d(numbers, self.slices.loaded[:, SLICE])
+        rows = int(self.slices.rows_of(loaded).sum())
         now = self.now.astimezone(UTC) if self.slices.partitioning.is_utc else self.now
         is_current = not self.family and self.period.number(now) in numbers
         return rows + (self.live.streaming_rows or 0) * is_current

@@ -99,6 +99,13 @@ def parse_count(text: str, thousands: str | None = None) -> int:
     raise InputError(f"{text[:60]!r} is not a count. Write a whole number, zero or more.")
 
 
+def parse_flag(text: str) -> bool:
+    word = unicodedata.normalize("NFKC", text).casefold()
+    if word not in ("true", "t", "yes", "1", "false", "f", "no", "0"):
+        raise InputError(f"{text[:60]!r} is neither true nor false. Write one of those.")
+    return word in ("true", "t", "yes", "1")
+
+
 def as_text_cell(text: str) -> str:
     """Apostrophes keep a spreadsheet from running the cell, and a reader from trimming it."""
     if text != text.strip():

@@ -23,7 +23,8 @@ def write_csv(
     with_partitions: bool = False,
 ) -> None:
     """Each snapshot is written whole, so a dataset that it did not read is marked as such."""
-    columns = [c for c in COLUMNS if c != "type" and (with_partitions or c != "partition_id")]
+    left_out = {"type", "deleted"} if with_partitions else {"type", "deleted", "partition_id"}
+    columns = [column for column in COLUMNS if column not in left_out]
     writer = csv.DictWriter(out, columns, lineterminator="\n")
     writer.writeheader()
     present: set[TableRef] = set()

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from airflow_bqmeta.files.cells import from_text_cell, parse_count, parse_time
+from airflow_bqmeta.files.cells import from_text_cell, parse_count, parse_flag, parse_time
 from airflow_bqmeta.files.partitions import FilePartitions, added_up, parse_partition_id
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import DATASET_ID, PROJECT_ID
@@ -35,11 +35,13 @@ _OPTIONAL_COLUMNS = (
     "shard_count",
     "partition_id",
     "type",
+    "deleted",
 )
 COLUMNS = (*WHEN_COLUMNS, "project_id", *REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS)
 UNREADABLE = "UNREADABLE"  # the table_type of a row that stands for a dataset that was not read
 OTHER_SHARDS = "OTHER_SHARDS"  # and of one that sums up a family's shards that are not listed
 
+_DELETED = "DELETED"  # it shows only that its dataset was read
 _TYPES = (TABLE, VIEW, "MATERIALIZED_VIEW", "EXTERNAL", "MODEL", UNREADABLE, OTHER_SHARDS)
 _KINDS_OF_TABLE = ("BASE_TABLE", "CLONE", "SNAPSHOT")  # as INFORMATION_SCHEMA calls them
 _FAMILY_ID = re.compile(r"[^`\\.*\x00-\x1f]{0,1024}\*")
@@ -131,6 +133,8 @@ class ForeignHistory:
         kind = cell("table_type" if cells.get("table_type") else "type", _parse_type, TABLE)
         if kind == UNREADABLE:
             return *key, "", 0, 0, 0, 0, kind, 0, place, "", 0
+        if cell("deleted", parse_flag, False):  # TABLE_STORAGE lists a dropped table for days
+            return *key, "", 0, 0, 0, 0, _DELETED, 0, place, "", 0
         return (
             *key,
             cell("table_id", _named(_FAMILY_ID if kind == OTHER_SHARDS else _TABLE_ID)),
@@ -223,6 +227,8 @@ def _read(
     parts: dict[str, dict[str, TableState]] = defaultdict(dict)
     other_shards: dict[str, tuple[int, int, int]] = {}
     for *_, name, created, modified, row_count, size, kind, expires, part, shards in rows:
+        if kind == _DELETED:
+            continue
         if kind == OTHER_SHARDS:
             other_shards[name] = shards, row_count, size
             continue
@@ -240,5 +246,5 @@ def _read(
         family.depth = len(family.shards)
         family.shard_count += shards
         family.rows, family.size = family.rows + row_count, family.size + size
-    partitions.add_to(snapshot, parts, listed_whole=sums)
+    partitions.add_to(snapshot, parts)
     return snapshot

@@ -1,6 +1,6 @@
 """The rows of a history file that have a `partition_id`."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
@@ -52,12 +52,11 @@ class FilePartitions:
         self,
         snapshot: Snapshot,
         partitions: Mapping[str, Mapping[str, TableState]],
-        listed_whole: Container[str],
     ) -> None:
         for name, live in snapshot.tables.items():
             ref = snapshot.ref._replace(table=name)
             known = self._known.get(ref)
-            reading = _reading(live, partitions.get(name, {}), known, name in listed_whole)
+            reading = _reading(live, partitions.get(name, {}), known)
             if reading is None:
                 continue
             assert reading.partitioning
@@ -70,8 +69,9 @@ class FilePartitions:
 
 
 def _reading(
-    live: TableState, partitions: Mapping[str, TableState], known: Slices | None, is_whole: bool
+    live: TableState, partitions: Mapping[str, TableState], known: Slices | None
 ) -> SliceReading | None:
+    """A file may list only the partitions that changed. Those that add up to the total are all."""
     partitioning, states = known and known.partitioning, {}
     for partition_id, state in partitions.items():
         if dated := Period.of_id(partition_id):
@@ -79,7 +79,8 @@ def _reading(
             states[dated[0].number(dated[1])] = SliceState(
                 state.rows, state.size, to_seconds(state.modified)
             )
-    whole_from = EARLIEST_SLICE if is_whole else None
+    adds_up = sum(state.rows for state in partitions.values()) == live.rows
+    whole_from = EARLIEST_SLICE if adds_up else None
     return (
         SliceReading(partitioning, states, to_seconds(live.modified), whole_from)
         if partitioning

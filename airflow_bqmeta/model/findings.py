@@ -68,6 +68,30 @@ class Loss(NamedTuple):
     slice_id: str | None = None  # where only that slice is to be recovered
 
 
+class Need(IntEnum):
+    """What would end a failure."""
+
+    WRITE = 0
+    NEW_ROWS = 1
+    ROWS_BACK = 2  # a short load is made up, or a large one taken back
+    LOAD_SIZE = 3  # loads of about the size before
+    WIDTH = 4  # rows of about as many bytes as before
+
+
+class Lack(NamedTuple):
+    need: Need
+    since: int  # when it first failed
+    amount: float = 0  # the rows too many in its worst load, or the size or width before
+    day: int = 0  # of the first load that failed, as an ordinal
+    is_late: bool = False  # the check that reports lateness has it
+    passed_at: int = 0
+
+    @classmethod
+    def from_json(cls, item: list[Any]) -> Lack:
+        need, since, amount, day, is_late, passed_at = item
+        return cls(Need(need), int(since), float(amount), int(day), bool(is_late), int(passed_at))
+
+
 class StartingCount(NamedTuple):
     """A table's figures before the period that a sensor waits in."""
 
@@ -103,6 +127,7 @@ class Finding:
     faults: tuple[str, ...] = ()  # its separate faults, if several; each new one is reported
     slices: tuple[str, ...] = ()  # the ids of those that it is about
     loss: Loss | None = None
+    lacks: tuple[Lack, ...] = ()
     days_left: int = 0  # of learning
     progress: tuple[float, ...] = ()  # what a write would change in it, and time alone would not
     starting_count: tuple[str, StartingCount] | None = None  # with the table's or shard's full id

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 import numpy as np
 from numpy.typing import NDArray
 
+from airflow_bqmeta.model.accounts import Account
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Bookmark
@@ -60,6 +61,10 @@ class TableHistory:
     view: ViewRecord | None = None
     schema_is_unread: bool = False  # a run had to leave it for the next one
 
+    @property
+    def rows(self) -> int:
+        return int(self.states[-1, ROWS])
+
 
 @dataclass(slots=True)
 class DatasetHistory:
@@ -75,6 +80,7 @@ class DatasetHistory:
     unreadable_rows: list[str] = field(default_factory=list)  # in words
     facts: DatasetFacts = field(default_factory=DatasetFacts)
     bookmarks: dict[str, Bookmark] = field(default_factory=dict)  # by table
+    accounts: dict[str, Account] = field(default_factory=dict)  # likewise, of the policy that asks
 
     @property
     def ref(self) -> TableRef:

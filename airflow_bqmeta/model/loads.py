@@ -10,7 +10,7 @@ import numpy as np
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import HISTORY_DAYS, REMEMBERED_STATES, TableHistory
 from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.slices import Slices, is_there
+from airflow_bqmeta.model.slices import AHEAD, Slices, is_there
 from airflow_bqmeta.model.snapshots import TableState
 from airflow_bqmeta.model.states import (
     CREATED,
@@ -25,7 +25,6 @@ from airflow_bqmeta.model.states import (
 )
 from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR, to_seconds
 
-AHEAD = 2 * DAY  # a partition that begins so long after its write is never the newest
 LEARNED_DAYS = HISTORY_DAYS - 4  # a slice is loaded some days after it begins
 LEAST_EARLIER_LOADS = 3
 ONE_BY_ONE = 0.85  # the share of daily slices that come with a load of their own
@@ -56,14 +55,17 @@ def loads_of(
 
 def newest_writes(slices: Slices, newest_shard: int | None) -> States:
     """Each write to the slice that was then the newest."""
-    states = slices.states[is_there(slices.states)]
+    states = slices.loaded
     if newest_shard is None:
         starts = slices.partitioning.period.starts(states[:, SLICE])
         states = states[starts <= states[:, MODIFIED] + AHEAD]
     else:
         states = states[states[:, SLICE] <= newest_shard]
     line: States = states[states[:, SLICE] == np.maximum.accumulate(states[:, SLICE])]
-    line[:, CREATED] = np.where(line[:, CREATED], line[:, CREATED], line[:, MODIFIED])
+    # Stray rows make a shard before its load does.
+    has_strays = len(slices.loaded) < np.count_nonzero(is_there(slices.states))
+    is_known = (line[:, CREATED] > 0) & (not has_strays)
+    line[:, CREATED] = np.where(is_known, line[:, CREATED], line[:, MODIFIED])
     return line
 
 
@@ -115,7 +117,7 @@ def _at_first_write(older: States, newest: States, calendar: Calendar) -> States
     lag, clocks = times - older[:, SLICE] * DAY, (times, calendar.wall_seconds(times))
     at_midnight = max(np.count_nonzero((own + 1.5 * HOUR) % DAY < 2 * HOUR) for own in clocks)
     if 2 * at_midnight > len(times) and abs(np.median(lag) - DAY) < 15 * HOUR:
-        older[:, CREATED] = times - DAY  # it fills up until its day ends
+        older[:, CREATED] = times - DAY + 3 * HOUR // 2  # it fills up until its day ends
         return older.compress(np.abs(lag - np.median(lag)) < DAY / 2, axis=0)
     days_later = np.rint((lag - (newest[MODIFIED] - newest[SLICE] * DAY)) / DAY).astype(np.int64)
     values, counts = np.unique(days_later, return_counts=True)

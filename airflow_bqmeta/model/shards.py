@@ -30,7 +30,8 @@ DATE_FORMATS = {
 SHARD_SUFFIX = r"[^0-9]((?:19|20)[0-9]{6})$"
 GA4_INTRADAY = "events_intraday_*"
 RECENT_SHARDS = 7  # read on every run
-REMEMBERED_SHARDS = 90  # read when a family is first seen
+MOST_SHARDS = 10_000  # read when a family is first seen, or its total does not add up
+MOST_SHARDS_BY_API = 90  # each takes a request
 
 _STARRED = "YYYYMMDD"
 _CODES = {"YYYY": "%Y", "MM": "%m", "DD": "%d", "HH": "%H"}

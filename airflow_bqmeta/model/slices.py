@@ -21,9 +21,13 @@ from airflow_bqmeta.model.states import (
     SLICE,
     States,
 )
+from airflow_bqmeta.model.time import DAY
 
 INGESTION_TIME = "_PARTITIONTIME"
 EARLIEST_SLICE = -(10**9)
+TRACE = 0.05  # of a usual slice's rows
+AHEAD = 2 * DAY  # a partition that begins so long after its write is never the newest
+ALIKE = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # the cycles around a slice that show its usual size
 _FIGURES = [ROWS, SIZE, MODIFIED, CREATED]  # of a SliceState
 
 
@@ -60,6 +64,25 @@ def is_there(states: States) -> NDArray[np.bool_]:
     return found
 
 
+def is_trace(rows: int, usual: float) -> bool:
+    return rows < TRACE * usual
+
+
+def are_stray(period: Period, states: States) -> NDArray[np.bool_]:
+    """Marks a trace of rows that came before its slice's time, as from a phone's wrong clock."""
+    rows = states[:, ROWS]
+    traces: NDArray[np.bool_] = rows < TRACE * np.sort(rows)[3 * len(rows) // 4 :][:1].sum()
+    if not traces.any():
+        return traces
+    starts = period.starts(states[:, SLICE])
+    lags, lengths = states[:, MODIFIED] - starts, period.starts(states[:, SLICE] + 1) - starts
+    usual = lags[~traces & (lags >= -AHEAD)].min(initial=lags[~traces].max())
+    begun = np.median((states[:, CREATED] - starts)[~traces])  # a shard may fill all day
+    traces &= lags < (min(usual, begun) if begun >= 0 else usual) - lengths // 8
+    traces &= (lags < 0) | (lengths <= DAY)  # a month's first day is a trace of the month
+    return traces
+
+
 class SliceReading(NamedTuple):
     """What one snapshot saw of a table's slices."""
 
@@ -86,6 +109,35 @@ class Slices:
         backwards = self.states[::-1]
         latest: States = backwards[np.unique(backwards[:, SLICE], return_index=True)[1]]
         return latest
+
+    @cached_property
+    def loaded(self) -> States:
+        """The states that loads left: not those of slices that are gone, or have stray rows."""
+        there = self.states[is_there(self.states)]
+        loaded: States = there[~are_stray(self.partitioning.period, there)]
+        return loaded
+
+    @cached_property
+    def held(self) -> States:
+        """The slices that hold more than a trace of rows now, in order."""
+        rows = self.latest[:, ROWS]
+        usual = np.median(rows[rows > 0]) if rows.any() else 1
+        held: States = self.latest[(rows > 0) & (rows >= TRACE * usual)]
+        return held
+
+    def as_of(self, seen: int) -> Slices:
+        count = int(self.states[:, SEEN].searchsorted(seen, "right"))
+        if count == len(self.states):
+            return self
+        if self.memo.get(Slices.as_of, (None,))[0] != count:
+            self.memo[Slices.as_of] = count, Slices(self.partitioning, self.states[:count])
+        earlier: Slices = self.memo[Slices.as_of][1]
+        return earlier
+
+    def usual_rows(self, number: int, least: int = 1) -> float:
+        """The median rows of nearby slices of its weekday or hour; 0 with fewer than `least`."""
+        alike = self.rows_of(number + ALIKE * self.partitioning.period.cycle)
+        return float(np.median(alike[alike > 0])) if np.count_nonzero(alike) >= least else 0.0
 
     def rows_of(self, numbers: States) -> States:
         """What each slice holds now, which is 0 if it never was."""

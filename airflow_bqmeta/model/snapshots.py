@@ -6,17 +6,28 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+import numpy as np
+
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import Columns, SchemaRecord
 from airflow_bqmeta.model.shards import RECENT_SHARDS, date_format, family_name, period_of, shard_of
-from airflow_bqmeta.model.slices import EARLIEST_SLICE, Partitioning, SliceReading, SliceState
+from airflow_bqmeta.model.slices import (
+    EARLIEST_SLICE,
+    Partitioning,
+    SliceReading,
+    SliceState,
+    are_stray,
+    is_trace,
+)
+from airflow_bqmeta.model.states import COLUMNS, CREATED, MODIFIED, ROWS, SLICE
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.model.views import Definition, ViewRecord
 
 TABLE, VIEW = "TABLE", "VIEW"
 FAR_AHEAD = timedelta(days=90)
+MOST_STRAYS = 30
 NEAR = timedelta(days=366)  # between a shard's date and its write
 LEGACY_TYPES = {"1": TABLE, "2": VIEW, "3": "EXTERNAL"}  # the codes of `__TABLES__`
 
@@ -64,10 +75,18 @@ class Family:
 
     @property
     def newest_number(self) -> int:
-        """A shard that is dated far ahead of its write is a placeholder, such as `20991231`."""
-        numbers, period = sorted(self.shards, reverse=True), self.period
-        real = (n for n in numbers if n <= period.number(self.shards[n].modified + FAR_AHEAD))
-        return next(real, numbers[0])
+        """Neither a placeholder that is dated far ahead, such as `20991231`, nor stray rows."""
+        numbers, period, shards = sorted(self.shards, reverse=True), self.period, self.shards
+        real = (n for n in numbers if n <= period.number(shards[n].modified + FAR_AHEAD))
+        newest = next(real, numbers[0])
+        numbers = [n for n in numbers[:MOST_STRAYS] if n <= newest] or [newest]
+        if not is_trace(shards[newest].total_rows, max(shards[n].rows for n in numbers)):
+            return newest
+        states = np.zeros((len(numbers), COLUMNS), np.int64)
+        states[:, SLICE], states[:, ROWS] = numbers, [shards[n].total_rows for n in numbers]
+        states[:, MODIFIED] = [to_seconds(shards[n].written) for n in numbers]
+        states[:, CREATED] = [to_seconds(shards[n].created) for n in numbers]
+        return numbers[int(are_stray(period, states).argmin())]
 
     @property
     def newest(self) -> TableState:

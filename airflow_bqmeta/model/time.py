@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400  # in seconds
 ONE_DAY = timedelta(days=1)
+SKEW = HOUR // 4  # clocks differ, and a table may be written while a run reads it
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EPOCH_DAY = date(1970, 1, 1).toordinal()
 MICROSECOND = timedelta(microseconds=1)

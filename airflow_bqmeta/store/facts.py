@@ -12,6 +12,8 @@ from airflow_bqmeta.model.schemas import Change, Columns, SchemaRecord
 from airflow_bqmeta.store.snapshots import SnapshotsTable
 
 SCHEMA, VIEW, BOOKMARK, PARTITIONING = "schema", "view", "bookmark", "partitioning"
+OLDER_STATES = "older_states"
+ACCOUNT = "account:"  # and a policy's name, since each policy has its own accepts and calendar
 
 _SCHEMA_KEYS = ", ',', ".join(
     f"""'"{key}":', IFNULL(TO_JSON_STRING(JSON_QUERY(detail, '$.{key}')), 'null')"""

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from airflow_bqmeta.bigquery.errors import BigQueryError
-from airflow_bqmeta.model.history import DatasetHistory, TableHistory
+from airflow_bqmeta.model.accounts import Account
+from airflow_bqmeta.model.history import DatasetHistory, TableHistory, with_remembered
 from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.shards import period_of
@@ -30,8 +31,10 @@ from airflow_bqmeta.model.states import (
 )
 from airflow_bqmeta.model.views import ViewRecord
 from airflow_bqmeta.store.facts import (
+    ACCOUNT,
     BOOKMARK,
     DETAIL_SQL,
+    OLDER_STATES,
     PARTITIONING,
     SCHEMA,
     VIEW,
@@ -120,6 +123,7 @@ WITH recorded AS (
       {DETAIL_SQL}, NULL) AS details
   FROM {rows}
   WHERE project_id IN UNNEST(@projects) AND {where}
+    AND (fact IS NULL OR fact NOT LIKE '{ACCOUNT}%' OR fact = CONCAT('{ACCOUNT}', @policy))
 ), states AS (
   SELECT project_id, dataset_id, name, part, code, slice_number, modified, row_total, size_total,
     IFNULL(MAX(shard_created), created) AS made,
@@ -188,7 +192,7 @@ def _unpacked(history: DatasetHistory, rows: Iterable[list[Any]]) -> DatasetHist
     for (name, part), (count, _, listing, _) in parts.items():
         start, end = end, end + count
         if part == _SLICES:
-            slices[name] = states[start:end]
+            slices[name] = _from_the_start(states[start:end], history.snapshot_times)
         elif part == _FIGURES and listing:  # or the window has only the row that says it is gone
             history.tables[name] = _table(states[start:end], listing, fulls)
     for (name, part), (*_, details) in parts.items():
@@ -232,11 +236,31 @@ def _take_fact(
         table.schema, table.schema_is_unread = schema_of(at, detail), bool(detail["unread"])
     elif fact == VIEW:
         table.view = ViewRecord.from_json(detail)
+    elif fact.startswith(ACCOUNT):
+        history.accounts[name] = Account.from_json(detail)
+    elif fact == OLDER_STATES:
+        older = np.zeros((len(detail["states"]), COLUMNS), np.int64)
+        older[:, MODIFIED:SLICE] = detail["states"]
+        table.states = with_remembered(table.states, older)
     elif fact == BOOKMARK and detail:
         history.bookmarks[name] = Bookmark.from_json(detail)
     elif fact == PARTITIONING and (partitioning := Partitioning.from_json(detail)):
         states = _of(partitioning.period, slices)
         table.slices = Slices(partitioning, states, int(detail["modified"]), int(detail["rows"]))
+
+
+def _from_the_start(slices: States, times: States) -> States:
+    """A slice that was recorded again, and was not written since, was there all along."""
+    if not len(times):
+        return slices
+    is_old = (slices[:, MODIFIED] < times[0]) & (slices[:, SEEN] > slices[0, SEEN])
+    if not is_old.any():
+        return slices
+    is_first = np.zeros(len(slices), bool)
+    is_first[np.unique(slices[:, SLICE], return_index=True)[1]] = True
+    slices[is_old & is_first, SEEN] = min(times[0], slices[0, SEEN])
+    in_order: States = slices[np.lexsort((slices[:, SLICE], slices[:, SEEN]))]
+    return in_order
 
 
 def _of(period: Period, slices: States | None) -> States:

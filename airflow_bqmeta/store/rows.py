@@ -2,24 +2,26 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
+from airflow_bqmeta.model.accounts import NO_ACCOUNT, Account
 from airflow_bqmeta.model.calendar import Calendar
-from airflow_bqmeta.model.history import DatasetHistory, TableHistory
+from airflow_bqmeta.model.history import REMEMBERED_STATES, DatasetHistory, TableHistory
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import Columns, SchemaRecord
-from airflow_bqmeta.model.shards import REMEMBERED_SHARDS
-from airflow_bqmeta.model.slices import Slices, SliceState, by_number
+from airflow_bqmeta.model.slices import Slices, SliceState, by_number, is_there
 from airflow_bqmeta.model.snapshots import Family, Snapshot, TableState
-from airflow_bqmeta.model.states import NO_STATES
-from airflow_bqmeta.model.time import from_seconds, to_seconds
-from airflow_bqmeta.store.facts import BOOKMARK, PARTITIONING, SCHEMA, VIEW
+from airflow_bqmeta.model.states import MODIFIED, NO_STATES, SEEN, SLICE
+from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
+from airflow_bqmeta.store.facts import ACCOUNT, BOOKMARK, OLDER_STATES, PARTITIONING, SCHEMA, VIEW
 
 Row = dict[str, Any]
 
-STOPPED_AFTER = timedelta(days=10)  # the oldest of 90 daily shards then leaves the window
+# Only a window of the history is read, so what must be known for longer is recorded again.
+RENEWAL = 30 * DAY
+ACCOUNT_RENEWAL = 7 * DAY  # a run goes through each snapshot that the stored account lacks
 
 
 class Taker(NamedTuple):
@@ -47,10 +49,16 @@ def changed_rows(
     if snapshot.error:
         return list(_stamped(snapshot, now, [_marker(snapshot, taker, full=full)]))
     rows: list[Row] = []
+    seconds = to_seconds(now)
+    renews = full and 0 < before.last_full // RENEWAL < seconds // RENEWAL
     for name, table in after.tables.items():
         old = before.tables.get(name)
         if table.gone_at is None:
-            rows += _live_rows(name, old, table, snapshot, now, full=full)
+            rows += _live_rows(name, old, table, snapshot, full=full)
+            rows += _renewed(name, table, seconds) if renews else ()
+            account = after.accounts.get(name)
+            if account and _is_news(account, before.accounts.get(name, NO_ACCOUNT), renews=renews):
+                rows.append(_fact(name, ACCOUNT + taker.policy, account.to_json()))
             if view := snapshot.views.get(name):
                 rows.append(_fact(name, VIEW, view.to_json()))
         elif old and old.gone_at is None:
@@ -99,7 +107,6 @@ def _live_rows(
     old: TableHistory | None,
     new: TableHistory,
     snapshot: Snapshot,
-    now: datetime,
     *,
     full: bool,
 ) -> Iterator[Row]:
@@ -117,16 +124,30 @@ def _live_rows(
         known = len(earlier.states) if earlier and earlier.partitioning.period is period else 0
         changed = by_number(slices.states[known:])
         if family and restate:
-            changed |= _restated(family, now)
+            changed[family.newest_number] = family.reading().states[family.newest_number]
         yield from _slice_rows(name, period, changed, family)
 
 
-def _restated(family: Family, now: datetime) -> dict[int, SliceState]:
-    """The window must always have a shard, and of a stopped family those that show its schedule."""
-    read = family.reading().states
-    has_stopped = now - family.newest.written > STOPPED_AFTER
-    numbers = sorted(read)[-REMEMBERED_SHARDS:] if has_stopped else [family.newest_number]
-    return {number: read[number] for number in numbers}
+def _is_news(account: Account, stored: Account, *, renews: bool) -> bool:
+    """A habit can be worked out again from the window, so it waits for the next renewal."""
+
+    def faults(own: Account) -> object:
+        entries = [entry for entry in own.entries if not entry.is_habit]
+        return own._replace(start=0, until=0, entries=tuple(entries), has_retention=False)
+
+    is_due = renews or account.until - stored.until >= ACCOUNT_RENEWAL
+    return faults(account) != faults(stored) or (is_due and not account.is_blank)
+
+
+def _renewed(name: str, table: TableHistory, now: int) -> Iterator[Row]:
+    """Its old slices, and the states that show a slow schedule."""
+    older = table.states[-REMEMBERED_STATES:]
+    if not table.shard_count and len(older) > 1 and older[0, SEEN] < now - RENEWAL:
+        yield _fact(name, OLDER_STATES, {"states": older[:-1, MODIFIED:SLICE].tolist()})
+    if slices := table.slices:
+        old = slices.latest[is_there(slices.latest) & (slices.latest[:, SEEN] < now - RENEWAL)]
+        yield from _slice_rows(name, slices.partitioning.period, by_number(old))
+        yield from () if table.shard_count else (_partitioning(name, slices),)
 
 
 def _partitioning(name: str, slices: Slices | None) -> Row:
@@ -139,12 +160,13 @@ def _slice_rows(
     name: str, period: Period, states: Mapping[int, SliceState], family: Family | None = None
 ) -> Iterator[Row]:
     """A shard that is there has all the columns of a table."""
-    for number, (rows, size, modified, _) in states.items():
+    for number, (rows, size, modified, created) in states.items():
         if family and number in family.shards:
             figures = _table_row(family.shards[number])
         else:
             written = _time(from_seconds(modified))
             figures = {"last_modified_time": written, "row_count": rows, "size_bytes": size}
+            figures |= {"creation_time": _time(from_seconds(created))} if created else {}
         yield figures | {"kind": "slice", "table_id": name, "slice_id": period.id(number)}
 
 

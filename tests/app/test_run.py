@@ -286,7 +286,7 @@ def test_accept_ends_an_incident_as_a_new_level(cli, scene, heard):
     header = "snapshot_at,dataset_id,table_id,creation_time,last_modified_time,row_count"
     (cli.folder / "past.csv").write_text("\n".join([header, *rows]))
     cli("history", "import", "past.csv")
-    scene.table("p.d.t", 78_000, T0, datetime(2026, 1, 1, tzinfo=UTC))
+    scene.table("p.d.t", 85_000, T0, datetime(2026, 1, 1, tzinfo=UTC))
     assert cli("run", now=T0 + HOUR).exit_code == 1
     assert "still says" not in cli("accept", "d.t", now=T0 + 2 * HOUR).stdout
     assert cli("check", now=T0 + 2 * HOUR).exit_code == 0

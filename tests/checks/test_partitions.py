@@ -137,11 +137,14 @@ def test_partitions_that_bigquery_itself_expires_are_not_missed(pv, cli, scene):
     assert held[0] - held[1] == usual(NOW - 30 * DAY)
 
 
-def test_the_oldest_partition_may_not_go_where_nothing_expires(pv, cli):
+def test_the_oldest_partitions_may_go_only_as_fast_as_new_ones_come(pv, cli):
     pv.fill()
     cli("run", now=NOW - DAY)
     pv.load(NOW, changes={NOW - 41 * DAY: 0})
-    assert [f["observed"]["partitions"] for f in problems(cli, NOW)] == [["20260710"]]
+    assert problems(cli, NOW) == []
+    pv.load(NOW + DAY, changes={NOW - back * DAY: 0 for back in range(31, 41)})
+    (finding,) = problems(cli, NOW + DAY)
+    assert finding["observed"]["partitions"] == [f"202607{day}" for day in range(11, 21)]
 
 
 def test_a_missing_day_is_overdue_though_the_table_was_written_and_then_stands(pv, cli):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -112,7 +113,8 @@ class Reading:
                 self.plan.policy.name,
                 "all" if checks == CHECK_NAMES else "some" if checks else "none",
             )
-            after, now, is_full = dataset.history, self.session.now, self._is_first_today(before)
+            after = replace(dataset.history, accounts=before.accounts | dataset.accounts)
+            now, is_full = self.session.now, self._is_first_today(before)
             self.rows.add(changed_rows(before, after, dataset.snapshot, now, taker, full=is_full))
 
     def off_since(self) -> datetime | None:

@@ -12,7 +12,7 @@ from airflow_bqmeta.bigquery.tables import add_listing, read_named
 from airflow_bqmeta.model.findings import EXPIRY, FRESHNESS, GROWTH
 from airflow_bqmeta.model.history import DatasetHistory, TableHistory
 from airflow_bqmeta.model.names import DATASET_ID, OWN_TABLE, TableRef
-from airflow_bqmeta.model.shards import REMEMBERED_SHARDS, family_name, split_shard
+from airflow_bqmeta.model.shards import MOST_SHARDS, family_name, split_shard
 from airflow_bqmeta.model.snapshots import Family, Snapshot, gathered
 from airflow_bqmeta.model.states import ROWS
 from airflow_bqmeta.model.time import day_number
@@ -117,7 +117,7 @@ class TableReader:
         }
         places = {ref[:2] for ref in new if self._wants(ref)}
         datasets = [snapshot for snapshot, _ in pairs if snapshot.ref[:2] in places]
-        for found in self._catalog.read(datasets, depth=REMEMBERED_SHARDS, wants=new.__contains__):
+        for found in self._catalog.read(datasets, depth=MOST_SHARDS, wants=new.__contains__):
             for name, deeper in found.families.items():
                 if family := new.get(found.ref._replace(table=name)):
                     older = {d: s for d, s in deeper.shards.items() if d < family.newest_number}
@@ -230,10 +230,13 @@ class TableReader:
 
 
 def _moved_unseen(family: Family, table: TableHistory) -> bool:
-    """By the API route a family's totals are only an estimate, and tell nothing."""
+    """Whether the shards that are known do not add up to its total.
+
+    By the API route that total is only an estimate, and tells nothing.
+    """
     if table.slices is None or family.newest.confirmed:
         return False
     changes = table.slices.changes(family.reading())
     before = table.slices.rows_of(np.array(list(changes), np.int64)).sum()
     seen = sum(state.rows for state in changes.values()) - before
-    return bool(family.rows - table.states[-1, ROWS] != seen)
+    return bool(family.rows != table.slices.latest[:, ROWS].sum() + seen)

@@ -16,14 +16,16 @@ from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, count_know
 LEVEL_GAIN, WEEKDAY_GAIN, SPREAD_GAIN = 0.4, 0.2, 0.12
 # A margin is a multiple of the spread plus a multiple of its square root. The root gives a stable
 # table relatively more room, since its history shows less of how far it can vary.
-WARNING, ERROR = (2.75, 0.19), (9.5, 0.7)
+WARNING, ERROR = (2.9, 0.17), (10.5, 0.6)
 FEW_LOADS = 14  # a few loads may agree by chance, so with this many the spread is doubled
 WIDTH = {"low": 1.3, "normal": 1.0, "high": 0.8}  # by sensitivity: multiplies the margins
 SETTLING = 7  # this many similar odd loads in a row set a new level; fewer in a noisy table
 JUMP = 0.4  # a run that starts with a larger residual is no part of a trend
 NOISY = 0.08  # a table with a larger spread is noisy
-# For how many loads a second level passes; the latter applies after a fall.
-BOTH_PASS, MAY_RETURN = 2, 14
+BOTH_PASS = 14  # for so many loads a second level passes
+ONE_OFF = 2  # after so many usual loads, an accepted rise was no new level
+# Only a near miss shows that the range was too narrow: few odd loads, within so many margins.
+NEAR_MISS, NEAR_MISS_LOADS = 3, 2
 
 FIRST_WEEKS = 3
 
@@ -76,6 +78,7 @@ class _Other(NamedTuple):
 
     level: Floats
     loads_left: Floats
+    is_accepted: Flags
 
 
 class _Usual(NamedTuple):
@@ -114,7 +117,7 @@ def walk(series: Series, returns: Flags | None = None) -> Baseline:
     start = opening(series.scores, series.holiday, days, has_weekdays=series.has_weekdays)
     (level, weekdays, spread), opened = start, days.max(axis=0)
     spreads, doubts, zero = np.tile(spread, (7, 1)), _doubts(series, opened), np.zeros_like(level)
-    run, other, trend = _Run(zero, zero, zero), _Other(zero, zero), zero
+    run, other, trend = _Run(zero, zero, zero), _Other(zero, zero, zero > 0), zero
     found = Baseline(*(np.zeros(series.scores.shape, kind) for kind in "ff?fb"))
     for day in range(series.first.min(), DAYS):
         usual = _Usual(level, spread, weekdays[day % 7], spreads[day % 7])
@@ -125,6 +128,7 @@ def walk(series: Series, returns: Flags | None = None) -> Baseline:
         is_accepted = load.is_odd & series.accepted[day]
         is_back = load.is_odd & (False if returns is None else returns[day])
         is_other = is_back | _is_other(load, level, other)
+        load = load._replace(is_usual=load.is_usual & ~is_other)
         counts = load.is_odd & ~(is_other | is_accepted | series.holiday[day])
         longer = _extended(run, load.residual, counts, load.is_usual | is_other | is_accepted)
         settles = counts & _settles(run, longer, load, series.limits)
@@ -133,8 +137,8 @@ def walk(series: Series, returns: Flags | None = None) -> Baseline:
         other = _next_other(other, level, load, is_accepted, settles, is_other)
         jump = load.residual * is_other + longer.residual * settles
         is_trend = is_back | (settles & (np.abs(longer.first) < JUMP))
-        starts_run = counts & (longer.length == 1)
-        learned = _learned(usual, load, day > opened, starts_run, run.length > 0, settles)
+        is_near = counts & (longer.length == 1) & _is_near_miss(longer, load)
+        learned = _learned(usual, load, day > opened, is_near, _is_near_miss(run, load), settles)
         found.trend[day] = trend = trend + (learned.level - level) + jump * is_trend
         level, spread = learned.level + jump, learned.spread
         weekdays[day % 7], spreads[day % 7] = learned.weekday, learned.weekday_spread
@@ -162,17 +166,23 @@ def _judged(series: Series, day: int, usual: _Usual, doubt: Floats) -> _Load:
     return _Load(centre, spread, residual, reach, is_there, is_odd, is_usual)
 
 
+def _is_near_miss(run: _Run, load: _Load) -> Flags:
+    is_short = (run.length > 0) & (run.length <= NEAR_MISS_LOADS)
+    is_near: Flags = is_short & (np.abs(run.residual) < NEAR_MISS * load.reach)
+    return is_near
+
+
 def _learned(
-    usual: _Usual, load: _Load, is_new: Flags, starts_run: Flags, was_in_run: Flags, settles: Flags
+    usual: _Usual, load: _Load, is_new: Flags, is_near: Flags, was_near: Flags, settles: Flags
 ) -> _Usual:
-    """Only a run's first load moves a weekday, and the spread widens only after the run.
+    """Of odd loads, only a near miss moves a weekday, and widens the spread once it is over.
 
     So a fault cannot widen its own range. In the first weeks (not `is_new`), only the level moves.
     """
     is_first = np.isnan(usual.weekday)
     residual = np.minimum(np.maximum(load.residual, -load.reach), load.reach) * ~is_first
-    gain = np.float32(WEEKDAY_GAIN) * ((load.is_usual | starts_run) & is_new)
-    size = np.maximum(np.abs(residual), load.reach * was_in_run)
+    gain = np.float32(WEEKDAY_GAIN) * ((load.is_usual | is_near) & is_new)
+    size = np.maximum(np.abs(residual), load.reach * was_near)
     return _Usual(
         usual.level + LEVEL_GAIN * residual * load.is_usual,
         usual.spread + SPREAD_GAIN * (size - usual.spread) * ((load.is_usual | settles) & is_new),
@@ -182,8 +192,9 @@ def _learned(
 
 
 def _is_other(load: _Load, level: Floats, other: _Other) -> Flags:
-    is_near: Flags = np.abs(level + load.residual - other.level) < load.reach
-    return load.is_odd & (other.loads_left > 0) & is_near
+    distance = np.abs(level + load.residual - other.level)
+    is_nearer: Flags = distance < np.minimum(load.reach, np.abs(load.residual) / 2)
+    return (other.loads_left > 0) & (is_nearer | (load.is_odd & (distance < load.reach)))
 
 
 def _verdict(load: _Load, run: _Run, is_other: Flags, is_new_level: Flags) -> Ints:
@@ -212,12 +223,16 @@ def _settles(before: _Run, run: _Run, load: _Load, limits: Floats) -> Flags:
 def _next_other(
     other: _Other, level: Floats, load: _Load, is_accepted: Flags, settles: Flags, is_taken: Flags
 ) -> _Other:
-    is_new, left = is_accepted | settles, (other.loads_left - load.is_usual) * ~is_taken
+    is_new = is_accepted | settles | (is_taken & other.is_accepted)
+    left = (other.loads_left - load.is_usual) * ~is_taken
     if not is_new.any():
-        return _Other(other.level, left)
-    loads = np.where(settles & (load.residual < 0), np.float32(MAY_RETURN), np.float32(BOTH_PASS))
-    level = np.where(is_new, level + load.residual * is_accepted, other.level)
-    return _Other(level, np.where(is_new, loads, left))
+        return other._replace(loads_left=left)
+    loads = np.where(is_accepted & (load.residual > 0), ONE_OFF, np.float32(BOTH_PASS))
+    return _Other(
+        np.where(is_new, level + load.residual * is_accepted, other.level),
+        np.where(is_new, loads, left),
+        np.where(is_new, is_accepted, other.is_accepted),
+    )
 
 
 def first_days(first: Ints, latest: Ints) -> Ints:

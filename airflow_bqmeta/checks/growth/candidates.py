@@ -57,6 +57,17 @@ def with_what_is_owed(past: Past, below: float, above: float, typical: float) ->
     return Candidate(Expected.OWED, min(owed, 0) - below, max(owed, 0) + above)
 
 
+def earlier_debts(past: Past, typical: float, above: float) -> Iterator[Candidate]:
+    """The rows of any one run of wrong loads, or all those that are missing."""
+    wrong = np.flatnonzero(past.is_odd | past.was_skipped)
+    runs = np.split(past.surplus[wrong], np.flatnonzero(np.diff(wrong) > 1) + 1)
+    for owed in (-float(run.sum()) for run in runs if len(run)):
+        if abs(owed) > 0.8 * typical:
+            yield Candidate(Expected.OWED, owed - 0.1 * abs(owed), owed + 0.1 * abs(owed))
+    if (missing := -float(past.surplus[wrong].clip(max=0).sum())) > 4 * above:
+        yield Candidate(Expected.OWED, 4 * above, 1.1 * missing + above)
+
+
 def leaving_the_window(
     past: Past, margin: float, rows: float, typical: float
 ) -> Iterator[Candidate]:

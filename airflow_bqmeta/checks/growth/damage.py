@@ -1,192 +1,123 @@
-"""Damage to slices: one that lost rows, doubled, or is missing between others."""
+"""The finding on what a table's account owes. Damage fails for two weeks, or until repaired."""
 
-import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
 
-import numpy as np
+from airflow_bqmeta.checks.account.books import STANDS
+from airflow_bqmeta.checks.account.slices import DOUBLED
+from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.accounts import OUTSIDE_SLICES, WHOLE_TABLE, Debt, Move
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Loss, Status
+from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.wording import count, moment
 
-from airflow_bqmeta.checks.learning.day_kinds import DayKinds
-from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
-from airflow_bqmeta.model.calendar import Calendar
-from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.slices import Slices
-from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SLICE, States
-from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR
-
-STANDS_SECONDS = 14 * DAY
-TOLD_SECONDS = 21 * DAY  # for this long, a finding says that damage was not repaired
-LEAST_FALL = 0.1  # of its rows
-LEAST_RISE = 0.9
-MOST_DOUBLED = 2.4  # with late rows
-SAME_COUNT = 0.03
-FEWEST_ROWS = 10  # a smaller change is never damage
-REPAIRED = 0.8  # the share of the damage that a write must undo
-FILLING = 14 * HOUR  # after its period ends in UTC, a slice may still be filling in some zone
-HABIT_SHARE, HABIT_DAYS = 0.2, 3  # a habit needs this share of the days, and this many days
-ALIKE = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # the cycles around a slice that show its usual size
-CYCLES_BACK = np.arange(1, 9)[:, None]
-ODD = 1.4  # a slice that differs from its usual size by this factor may be a bad load
+MOST_NAMED = 3
+MOST_LISTED = 400
 
 
-class Damage(NamedTuple):
-    number: int | None  # of the slice; None for a table that has none
-    good: int  # the rows that it held, or for a missing slice would usually hold
-    rows: int
-    at: int  # when it changed
-    seen: int  # the first snapshot that showed it
-    was_there: bool = True
-    is_sure: bool = True
-    is_latest: bool = False  # no later write has changed the rows of the table
+def owed_by(target: Target) -> list[Debt]:
+    """Of any age, but for what was accepted, or what a rule lets pass."""
+    now, judges = to_seconds(target.now), target.settings.growth.judges
+    return [
+        debt
+        for debt in target.account.debts
+        if debt.at > target.last_accepted and debt.due <= now and judges(is_rise=debt.owed < 0)
+    ]
 
 
-def damage_to(slices: Slices, calendar: Calendar) -> list[Damage]:
-    """All that has not been repaired, of any age, in the order of the slices."""
-    if damage_to not in slices.memo:
-        found = [*_rewritten(slices), *_missing(slices, calendar)] if len(slices.states) else []
-        slices.memo[damage_to] = sorted(found)
-    damage: list[Damage] = slices.memo[damage_to]
-    return damage
+def standing(target: Target) -> list[Debt]:
+    """A gap that the first snapshot finds may be old. An empty table never becomes normal."""
+    assert target.history
+    now, is_empty = to_seconds(target.now), not target.history.rows
+    return [
+        debt
+        for debt in owed_by(target)
+        if now - (debt.at if debt.move is Move.GAP else debt.seen) < STANDS or is_empty
+    ]
 
 
-def usual_rows(slices: Slices, number: int) -> float:
-    """The median rows of nearby slices of the same weekday or hour, or 0 if they have none."""
-    alike = slices.rows_of(number + ALIKE * slices.partitioning.period.cycle)
-    return float(np.median(alike[alike > 0])) if alike.any() else 0.0
-
-
-def _rewritten(slices: Slices) -> Iterator[Damage]:
-    states = slices.states[np.argsort(slices.states[:, SLICE], kind="stable")]
-    before = np.where(
-        np.diff(states[:, SLICE], prepend=-1 - states[0, SLICE]) == 0,
-        np.roll(states[:, ROWS], 1),
-        0,
+def with_damage(own: Finding, debts: Sequence[Debt], target: Target) -> Finding:
+    """`own` is the finding on the latest load."""
+    worst = max(debts, key=lambda debt: (debt.is_sure, debt.move is not Move.GAP, debt.seen))
+    message = all_in_words(debts, target, owed_by(target))
+    observed: dict[str, object] = {"rows": worst.rows, "growth": worst.rows - worst.good}
+    ids = [target.period.id(debt.number) for debt in debts if debt.is_of_slice][-MOST_LISTED:]
+    if own.status is Status.FAIL:
+        message += "" if own.slices and set(own.slices) <= set(ids) else f"; also, {own.message}"
+        ids = sorted({*ids, *own.slices})
+    worst_id = target.period.id(worst.number) if worst.is_of_slice else None
+    if worst_id:
+        observed["partition"] = worst_id  # the one that the figures are of
+    can_recover = worst.move not in (Move.GAP, Move.UNDATED_GAIN)
+    last_good = target.snapshot_before(worst.first_seen) if can_recover else None
+    return target.finding(
+        GROWTH,
+        Status.FAIL,
+        message,
+        observed,
+        {"rows": worst.good},
+        cause_of(worst),
+        grade=Grade.SURE if worst.is_sure or own.is_sure_failure else Grade.UNUSUAL,
+        faults=tuple(ids),
+        slices=tuple(ids),
+        loss=last_good and Loss(last_good, worst_id),
+        lacks=own.lacks,
     )
-    change = np.where(before > 0, states[:, ROWS] / np.maximum(before, 1) - 1, 0)
-    large = np.abs(states[:, ROWS] - before) >= FEWEST_ROWS
-    if not (large & ((change < -LEAST_FALL) | (change >= LEAST_RISE))).any():
-        return
-    change[_was_meant_to_go(slices, states, change)] = 0
-    suspect = large & _beyond_habit(slices, states, change)
-    for number in np.unique(states[suspect, SLICE]).tolist():
-        own = np.flatnonzero(states[:, SLICE] == number)
-        if damage := _follow(states[own], suspect[own], usual_rows(slices, number)):
-            yield damage
 
 
-def _follow(states: States, suspect: Flags, usual: float) -> Damage | None:
-    """Follows one slice's writes. One that restores its earlier or usual size is a repair."""
-    damage, counts = None, states[:, ROWS].tolist()
-    for place, (state, rows) in enumerate(zip(states.tolist(), counts, strict=True)):
-        if damage:
-            damage = None if _repairs(rows, damage, usual) else damage._replace(rows=rows)
-        elif suspect[place] and not _mends(counts[:place], rows, usual):
-            damage = Damage(state[SLICE], counts[place - 1], rows, state[MODIFIED], state[SEEN])
-    return damage
+def cause_of(debt: Debt) -> Cause:
+    named = {Move.GAP: Cause.EMPTY, Move.UNDATED_GAIN: Cause.EXCESS}
+    return named.get(debt.move, Cause.TRUNCATED if debt.owed > 0 else Cause.DOUBLED)
 
 
-def _repairs(rows: int, damage: Damage, usual: float) -> bool:
-    """A repair may leave somewhat more rows than before, since late rows may have come."""
-    left = (rows - damage.good) / (damage.rows - damage.good)
-    is_near = any(size and 1 / ODD < rows / size < ODD for size in (damage.good, usual))
-    return is_near and (left <= 1 - REPAIRED or damage.good <= rows < damage.rows)
+def all_in_words(debts: Sequence[Debt], target: Target, every: Sequence[Debt] = ()) -> str:
+    """The sure ones and the latest are named. Where some are not, the sum is of `every` one."""
+    named = sorted(sorted(debts, key=lambda debt: (debt.is_sure, debt.seen))[-MOST_NAMED:])
+    debts = every if every and len(debts) > len(named) else debts
+    rest, word = len(debts) - len(named), "shard" if target.family else "partition"
+    more = f"; and {count(rest, f'more {word}')}, {_in_all(debts)}" if rest else ""
+    return "; ".join(_in_words(debt, target) for debt in named) + more
 
 
-def _mends(earlier: list[int], rows: int, usual: float) -> bool:
-    """Whether the count before was the wrong one, as after a load that was short or ran twice."""
-    held = earlier[-1]
-    if not (rows and usual) or (rows == 2 * held and earlier[-2:-1] != [rows]):
-        return False
-    if len(earlier) > 1 and abs(rows - earlier[-2]) <= SAME_COUNT * rows:
-        return True
-    was_off, is_off = abs(math.log(held / usual)), abs(math.log(rows / usual))
-    if rows > held:
-        is_repeated = rows < MOST_DOUBLED * held or rows % held == 0
-        return not is_repeated or rows < (1 + LEAST_RISE) * usual or held * ODD < usual
-    if len(earlier) > 1 or not 0.48 < rows / held < 0.65:
-        return is_off < was_off and was_off > math.log(ODD)
-    # Half of a first count, with some late rows, is what is left of a load that ran twice.
-    return held == 2 * rows or is_off < was_off + math.log(ODD) / 2
+def _in_all(debts: Sequence[Debt]) -> str:
+    owed = sum(debt.owed for debt in debts)
+    return f"with {count(abs(owed), 'row')} too {'few' if owed > 0 else 'many'} in all"
 
 
-def _was_meant_to_go(slices: Slices, states: States, change: Floats) -> Flags:
-    """Deleting the oldest slices is normal if they expired, or if they are purged regularly.
-
-    It also counts as normal when the expiry is unknown, as in a history file.
-    """
-    partitioning, deleted = slices.partitioning, change == -1
-    kept = slices.latest[slices.latest[:, ROWS] > 0, SLICE]
-    oldest: Flags = deleted & (states[:, SLICE] < kept[0]) if len(kept) else deleted & False
-    if partitioning.expiry is None or len(np.unique(states[oldest, SEEN] // DAY)) >= 2:
-        return oldest
-    expires = partitioning.period.starts(states[:, SLICE]) + partitioning.expiry
-    return deleted & (expires <= states[:, SEEN]) & (partitioning.expiry > 0)
-
-
-def _beyond_habit(slices: Slices, states: States, change: Floats) -> Flags:
-    """Marks unusually large changes. Slices that are still filling are compared separately."""
-    days, day = np.unique(states[:, SEEN] // DAY, return_inverse=True)
-    rank = max(HABIT_DAYS, int(HABIT_SHARE * len(days)))
-    ends = slices.partitioning.period.starts(states[:, SLICE] + 1)
-    length = ends - slices.partitioning.period.starts(states[:, SLICE])
-    is_young = states[:, MODIFIED] < ends + np.minimum(FILLING, 2 * length)
-
-    def usual(moves: Floats, among: Flags) -> float:
-        most = np.zeros(max(len(days), rank))
-        np.maximum.at(most, day[among], moves[among])
-        return float(np.sort(most)[-rank])
-
-    suspect = np.zeros(len(states), bool)
-    for among in (is_young, ~is_young):
-        falls = -change > max(LEAST_FALL, 2 * usual(-change, among))
-        rises = change >= max(LEAST_RISE, 2 * usual(change, among))
-        suspect |= among & (falls | rises)
-    # A slice that gains rows again and again within its own period has not doubled.
-    is_filling = (change > 0) & (states[:, MODIFIED] < ends)
-    numbers, gains = np.unique(states[is_filling, SLICE], return_counts=True)
-    suspect &= ~(is_filling & np.isin(states[:, SLICE], numbers[gains > 2]))
-    # It is too soon to know its habits, so count only the changes that cannot be a habit.
-    if len(days) <= HABIT_DAYS:
-        partial = np.count_nonzero((change < 0) & (change > -1))
-        suspect &= (
-            (change == -1)
-            | ((np.abs(change - 1) < 0.02) & ~is_filling)
-            | (~is_young & (change < 0) & (partial < 3))
-        )
-    return suspect
+def _in_words(debt: Debt, target: Target) -> str:
+    assert target.history
+    at, now, (good, rows) = from_seconds(debt.at), target.now, (debt.good, debt.rows)
+    local = target.calendar.local(at)
+    is_today = local.date() == now.date()
+    when = f"at {local:%H:%M}" if is_today else f"on {moment(at, now, target.calendar)}"
+    if debt.number == WHOLE_TABLE:
+        off = f"{abs(debt.owed):,} too {'few' if debt.owed > 0 else 'many'}"
+        if debt.seen > debt.first_seen and rows:
+            return f"had {count(good, 'row')}, changed again {when}, and has about {off}"
+        still = "" if target.history.rows == rows else f", and it still has about {off}"
+        return f"{_resized(good, rows)} {when}{still}".rstrip(",")
+    if debt.number == OUTSIDE_SLICES:
+        if debt.owed > 0:
+            return f"lost {count(debt.owed, 'row')} {when} that no known partition accounts for"
+        return f"has gained {count(-debt.owed, 'row')} outside its dated partitions, as in __NULL__"
+    day = target.period.words(debt.number, now)
+    if debt.move is Move.GAP:
+        has = f"has only {count(rows, 'row')}" if rows else "is missing"
+        return f"{day} {has}, and would usually have about {count(good, 'row')}"
+    if not rows:
+        return f"{day} lost all its {count(good, 'row')} {when}"
+    did = "fell" if rows < good else "doubled" if _is_double(good, rows) else "rose"
+    return f"{day} {did} from {good:,} to {count(rows, 'row')} {when}"
 
 
-def _missing(slices: Slices, calendar: Calendar) -> Iterator[Damage]:
-    """Slices that never came, where those of the same weekday, or hour, always have rows."""
-    period, latest = slices.partitioning.period, slices.latest
-    latest = latest[period.starts(latest[:, SLICE]) <= latest[:, MODIFIED] + 2 * DAY]
-    known, cycle = latest[:, SLICE], period.cycle
-    oldest = latest[latest[:, ROWS] > 0, SLICE].min(initial=known.max(initial=0))
-    gaps = np.flatnonzero(np.diff(known) > 1)
-    for place in gaps[latest[gaps + 1, MODIFIED] > slices.table_modified - TOLD_SECONDS].tolist():
-        numbers = np.arange(known[place] + 1, known[place + 1])[-100 * cycle :]
-        earlier = numbers[0] + (numbers - numbers[0]) % cycle - cycle * CYCLES_BACK
-        alike, since = slices.rows_of(earlier), earlier >= oldest
-        there = np.count_nonzero(alike, axis=0)
-        is_due = (there >= 3) & (np.count_nonzero(since, axis=0) - there <= there // 6)
-        is_due &= np.where(alike > 0, alike, np.inf).min(axis=0) >= 2 * FEWEST_ROWS
-        is_due &= ~_may_be_off(numbers, period, calendar)
-        if _skips_by_habit(known[: place + 1], cycle):
-            continue
-        following = slices.states[slices.states[:, SLICE] == known[place + 1]][0].tolist()
-        for number, before in zip(numbers[is_due].tolist(), alike.T[is_due], strict=True):
-            usual = int(usual_rows(slices, number) or np.median(before[before > 0]))
-            yield Damage(number, usual, 0, following[MODIFIED], following[SEEN], was_there=False)
+def _resized(good: int, rows: int) -> str:
+    figures, share = f"from {good:,} to {count(rows, 'row')}", 1 - rows / good
+    if not rows:
+        return f"was emptied of its {count(good, 'row')}"
+    if rows < good:
+        percent = f"{min(share, 0.99):.0%}" if share >= 0.01 else "under 1%"
+        return f"shrank by {percent}, {figures},"
+    return f"doubled, {figures}," if _is_double(good, rows) else f"jumped {figures}"
 
 
-def _skips_by_habit(known: Ints, cycle: int) -> bool:
-    """Whether the table often lacks a slice that it had one cycle before."""
-    recent = known[known > known[-1] - 12 * cycle]
-    skipped = np.setdiff1d(recent + cycle, recent)
-    runs = np.count_nonzero(np.diff(skipped[skipped < known[-1]], prepend=-1 - known[-1]) > 1)
-    return bool(runs > 3)
-
-
-def _may_be_off(numbers: Ints, period: Period, calendar: Calendar) -> Flags:
-    days = period.starts(numbers) // DAY + EPOCH_DAY
-    return DayKinds(calendar).is_holiday(days) & (period.cycle > 1)
+def _is_double(good: int, rows: int) -> bool:
+    return DOUBLED[0] <= rows / good < DOUBLED[1]

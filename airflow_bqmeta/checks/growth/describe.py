@@ -13,12 +13,13 @@ from airflow_bqmeta.checks.growth.learned import LearnedGrowth
 from airflow_bqmeta.checks.learning.fill import Fill
 from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS, TODAY
 from airflow_bqmeta.checks.learning.history import LoadHistory
-from airflow_bqmeta.checks.learning.stats import Flags, Ints
+from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
+from airflow_bqmeta.model.time import DAY
 from airflow_bqmeta.model.wording import count
 
-_SIZE_ONLY = "Emptying, truncation and doubling are caught."
+_SIZE_ONLY = "Only a loss of rows and a doubling are caught."
 _WORDS = {
     Fill.UNKNOWN: ("rows", f"There is too little history to tell how it is filled. {_SIZE_ONLY}"),
     Fill.STEADY: ("rows", f"It is static, updated in place or written irregularly. {_SIZE_ONLY}"),
@@ -121,6 +122,18 @@ def _by_rule(learned: GrowthDescription, target: Target, days: int) -> GrowthDes
     return GrowthDescription(learned.pattern, summary, "rows added", loads)
 
 
+def _damage(history: LoadHistory, tables: Ints) -> Floats:
+    """A grid of the rows that damage added. It is no load, but a chart must show it."""
+    writes, added = history.writes, np.zeros(history.days.rows.shape)
+    for state in np.flatnonzero(writes.faulty & np.isin(writes.table, tables)).tolist():
+        table = writes.table[state]
+        entries = history.targets[table].account.entries
+        if any(e.seen == writes.seen[state] and e.is_fault for e in entries):
+            day = min(history.timing.at[state] // DAY, TODAY)
+            added[day, table] += writes.rows[state] - writes.rows[state - 1]
+    return added
+
+
 def _daily_loads(
     history: LoadHistory,
     learned: LearnedGrowth | None,
@@ -132,12 +145,15 @@ def _daily_loads(
     grid, loads, first = history.days, history.loads, history.dates.first
     value = np.where(loads.judged, loads.value, np.where(grid.written, grid.rows, np.nan))
     value[missed] = 0
+    damage = _damage(history, tables) if learned else np.zeros_like(value)
+    is_damaged = (damage != 0) & np.isnan(value)
+    value, missed = np.where(is_damaged, damage, value), missed | is_damaged
     place, day = np.nonzero((~np.isnan(value) & (TODAY - days < DAY_NUMBERS))[:, tables].T)
     cells = day, tables[place]
     limits, failed = np.full((4, len(day)), np.nan), missed[cells]
     is_sure = failed.copy()
     if learned:
-        is_judged = loads.judged[cells[1]]
+        is_judged = loads.judged[cells[1]] & ~is_damaged[cells]
         found = learned.judge.verdicts(day[is_judged], cells[1][is_judged])
         limits[:, is_judged] = found.ranges[1:]
         failed[is_judged] |= found.is_unusual

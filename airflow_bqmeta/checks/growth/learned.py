@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.growth.baseline import Verdict
+from airflow_bqmeta.checks.account.books import STANDS
 from airflow_bqmeta.checks.growth.candidates import Expected
-from airflow_bqmeta.checks.growth.damage import STANDS_SECONDS, Damage, damage_to
-from airflow_bqmeta.checks.growth.resizes import resizes
 from airflow_bqmeta.checks.growth.verdicts import LoadJudge
 from airflow_bqmeta.checks.growth.width import OddWidth, odd_widths
 from airflow_bqmeta.checks.learning.dates import day_names
 from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, Fill
 from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS, TODAY
 from airflow_bqmeta.checks.learning.history import LoadHistory
-from airflow_bqmeta.checks.learning.stats import Flags, last_true
+from airflow_bqmeta.checks.learning.stats import last_true
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Status
-from airflow_bqmeta.model.time import DAY, EPOCH_DAY, from_seconds
+from airflow_bqmeta.model.accounts import Move
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Lack, Need, Status
+from airflow_bqmeta.model.states import ROWS, SIZE
+from airflow_bqmeta.model.time import DAY, EPOCH_DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import about, count, distance
 
 _NEW_LEVEL = "that is now taken as its normal level"
@@ -38,6 +38,7 @@ class Load(NamedTuple):
     table: int
     kind: int
     day: int  # as `date.toordinal()`
+    written: int
     rows: int
     value: int
     typical: int
@@ -51,14 +52,17 @@ class Load(NamedTuple):
     is_wrong: bool
     expected: int  # the nearest candidate
     drift: float
-    had_other_level: bool  # it was drifting, or its history held another level
+    was_drifting: bool
 
 
 def _of_load(history: LoadHistory, load: Load) -> Finding:
     target, value, typical = history.targets[load.table], load.value, load.typical
     day, weekday, iso_day = day_names(load.day)
     observed: dict[str, Any] = {"rows": load.rows, "day": iso_day}
-    when = "" if load.day == target.now.toordinal() else f" on {day}"
+    written = history.calendar.local(from_seconds(load.written)).toordinal()
+    when = "" if written == target.now.toordinal() else f" on {day_names(written)[0]}"
+    if load.kind != Fill.SHARDED and written != load.day and not load.frequent:
+        observed["day"], weekday = day_names(written)[2], "load"  # it came far from its usual hour
     if load.frequent:
         when = _hours(history, load)
     if load.kind == Fill.SHARDED:
@@ -88,7 +92,15 @@ def _of_load(history: LoadHistory, load: Load) -> Finding:
         return target.finding(GROWTH, Status.OK, message, observed, expected)
     cause = Cause.EMPTY if value == 0 else Cause.SHORT if value < typical else Cause.EXCESS
     finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause)
+    finding.lacks = (Lack(Need.ROWS_BACK, to_seconds(target.now), value - typical, load.day),)
+    if load.is_wrong and load.kind != Fill.ROLLING:
+        finding.lacks += _if_tenfold(target, Need.LOAD_SIZE, value, typical)
     return replace(finding, grade=_grade(load.is_wrong), slices=target.ids_of_days([load.day]))
+
+
+def _if_tenfold(target: Target, need: Need, now: float, before: float) -> tuple[Lack, ...]:
+    is_tenfold = min(now, before) > 0 and not before / 10 < now < 10 * before
+    return (Lack(need, to_seconds(target.now), before),) if is_tenfold else ()
 
 
 def _grade(is_sure: bool) -> Grade:
@@ -113,7 +125,8 @@ def _of_drift(target: Target, load: Load, now: int, before: float, held_on: int)
     observed, expected = {"rows": load.rows, "level": now}, {"typical": round(before)}
     cause = Cause.SHORT if load.drift < 0 else Cause.EXCESS
     finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause)
-    return replace(finding, grade=_grade(not before / 10 < now < 10 * before))
+    lacks = _if_tenfold(target, Need.LOAD_SIZE, max(now, 1), before)
+    return replace(finding, grade=_grade(bool(lacks)), lacks=lacks * (load.kind != Fill.ROLLING))
 
 
 def _as_new_level(finding: Finding) -> Finding:
@@ -132,6 +145,7 @@ def _of_width(target: Target, load: Load, odd: OddWidth) -> Finding:
     if cause is Cause.SHORT and not odd.is_settled:
         message += "; a column may have turned NULL"
     finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause)
+    finding.lacks = _if_tenfold(target, Need.WIDTH, odd.width, odd.typical) * bool(odd.is_wrong)
     return (
         _as_new_level(finding) if odd.is_settled else replace(finding, grade=_grade(odd.is_wrong))
     )
@@ -144,6 +158,8 @@ def _without_loads(history: LoadHistory, load: Load) -> Finding:
         which = f"the {history.slice_word(table)} of {day_names(load.day)[0]}"
         message, expected = f"{which} is empty; those before it had rows", {"low": 1, "high": None}
         return target.finding(GROWTH, Status.FAIL, message, observed, expected, Cause.EMPTY)
+    if writes.faulty[writes.last_change[table]] and load.kind > Fill.STEADY:
+        return target.finding(GROWTH, Status.OK, has, observed)
     if load.kind == Fill.UNKNOWN:
         left = int(history.loads.days_left[table])
         message = f"{has}; it needs {count(left, 'more day')} of snapshots to judge its loads"
@@ -168,42 +184,33 @@ def _is_first_empty_shard(history: LoadHistory, load: Load) -> bool:
 class LearnedGrowth:
     def __init__(self, history: LoadHistory) -> None:
         self.history, self.judge = history, LoadJudge(history)
-        is_earlier = ~np.isnan(self.judge.value) & (history.days.latest > DAY_NUMBERS)
-        self._day_before = last_true(is_earlier)  # of the load before the latest
         self.latest = dict(zip(history.targets, self._latest_loads(), strict=True))
-        self._short_before = self._short_loads_before()
-        self._resizes = dict(resizes(self.judge))
         self._widths = dict(reversed(list(odd_widths(history, self.judge.series))))
-
-    def damage(self, target: Target) -> list[Damage]:
-        slices = damage_to(target.slices, self.history.calendar) if target.slices else []
-        resize = self._resizes.get(self.latest[target].table)
-        return [resize.damage] if resize and not (resize.repair or slices) else slices
 
     def finding(self, target: Target) -> Finding:
         """The worst of the findings on its latest load, its drift and its bytes per row."""
         load = self.latest[target]
-        found = self._of_load(target, load)
+        found = (_of_load if load.compared else _without_loads)(self.history, load)
         for other in (self._of_width(target, load), self._of_drift(target, load)):
             if other and _gravity(other) > _gravity(found):
                 found = other
-        if (
-            load.had_other_level
-            and found.status is Status.OK
-            and not (load.expected or found.cause)
-        ):
+        if load.was_drifting and found.status is Status.OK and not (load.expected or found.cause):
             return _as_new_level(found)
         return found
 
     def _latest_loads(self) -> list[Load]:
         history, judge = self.history, self.judge
         days, tables = history.days.latest, history.writes.tables
-        found = judge.verdicts(days, tables)
+        found, is_earlier = (
+            judge.verdicts(days, tables),
+            ~np.isnan(judge.value) & (days > DAY_NUMBERS),
+        )
         numbers = np.nan_to_num([found.value, *found.ranges]).clip(-1e18, 1e18).astype(np.int64)
         columns = (
             tables,
             history.loads.kind,
             history.dates.first + days,
+            np.minimum(history.writes.modified[history.days.end[days, tables]], history.writes.now),
             np.array([history.rows_of(table) for table in tables.tolist()]),
             *numbers,
             history.timing.frequent,
@@ -212,58 +219,54 @@ class LearnedGrowth:
             found.is_wrong,
             found.expected,
             judge.drift.move[days, tables],
-            (judge.drift.move[self._day_before, tables] != 0) | self._forgets_old_level(),
+            judge.drift.move[last_true(is_earlier), tables] != 0,
         )
         return list(map(Load._make, zip(*(column.tolist() for column in columns), strict=True)))
 
-    def _forgets_old_level(self) -> Flags:
-        """Whether the last loads of an old level are leaving the history. That is no recovery."""
-        series, tables = self.judge.series, self.history.writes.tables
-        oldest = series.scores[np.minimum(series.first + DAY_NUMBERS[:7], TODAY), tables]
-        move = np.fmin.reduce(np.abs(series.scores[series.latest, tables] - oldest))
-        forgets: Flags = (series.first < 7) & (move > series.limits.min(axis=0))
-        return forgets
+    def came_empty(self, target: Target, own: Finding) -> bool:
+        """Each load empties a table that it replaces, so there the load is what failed."""
+        return self.latest[target].kind == Fill.REPLACED and own.is_sure_failure
 
-    def _of_load(self, target: Target, load: Load) -> Finding:
-        history = self.history
-        if resize := self._resizes.get(load.table):
-            # The load that caused the damage, or repaired it, is not reported a second time.
-            start = history.days.start[history.days.latest[load.table], load.table]
-            is_last = resize.repair == history.writes.last[load.table]
-            if (max(resize.place, resize.repair) > start and load.is_unusual) or is_last:
-                message = f"has {count(load.rows, 'row')}"
-                message += ", and is back at its size" if resize.repair else ""
-                return target.finding(GROWTH, Status.OK, message, {"rows": load.rows})
-        if not load.compared:
-            return _without_loads(history, load)
-        finding = _of_load(history, load)
-        is_usual = load.table in self._short_before and not (load.is_unusual or load.expected)
-        if is_usual and (short := self._still_short(target, load)):
-            message = f"is loading normally again; {short}"
-            return replace(finding, message=message, cause=Cause.NOT_REPAIRED)
-        return finding
+    def level(self, target: Target, need: Need) -> float | None:
+        """The rows of its latest load, or the bytes in each of its new rows."""
+        load = self.latest[target]
+        if need is Need.LOAD_SIZE:
+            return load.value if load.compared and load.value > 0 else None
+        last = target.loads[-2:, [ROWS, SIZE]]
+        is_added = load.kind == Fill.APPENDED and 0 < last[-1, 0] - last[0, 0] < last[0, 0]
+        rows, size = (last[-1] - last[0] * (is_added and last[-1, 1] > last[0, 1])).tolist()
+        return size / rows if rows else None
 
-    def _short_loads_before(self) -> dict[int, tuple[float, float, float]]:
-        """By table: the rows of the load before the latest, the typical ones and the least."""
-        judge, cells = self.judge, (self._day_before, self.history.writes.tables)
-        was_odd = (judge.baseline.verdict[cells] == Verdict.ODD) | (judge.value[cells] == 0)
-        # In other tables, each load replaces what the one before left.
-        stays = np.isin(self.history.loads.kind, (Fill.APPENDED, Fill.SHARDED))
-        tables = np.flatnonzero(was_odd & stays)
-        found = judge.verdicts(self._day_before[tables], tables)
-        is_short = found.is_unusual & (found.value >= 0) & (found.value < found.ranges.typical)
-        figures = np.array([found.value, found.ranges.typical, found.ranges.warn_low]).T
-        return dict(zip(tables[is_short].tolist(), figures[is_short].tolist(), strict=True))
-
-    def _still_short(self, target: Target, load: Load) -> str | None:
-        """Describes the load before the latest, if it was short and its rows are still missing."""
-        rows, usual, low = self._short_before[load.table]
-        day = int(self.history.dates.first[load.table] + self._day_before[load.table])
-        if load.kind == Fill.APPENDED:
-            rows += max(load.value - load.typical, 0)
-        elif target.slices:
-            rows = target.slices.rows_of(np.array([day - EPOCH_DAY]))[0]
-        return f"{day_names(day)[0]} is still {1 - rows / usual:.0%} short" if rows < low else None
+    def still_wrong(self, target: Target, lack: Lack) -> str | None:
+        """Describes the rows that failing loads left wrong, unless they were put right."""
+        load, history = self.latest[target], self.history
+        repairs = (entry for entry in target.account.entries if entry.move is Move.REPAIR)
+        is_rewritten = load.kind == Fill.REBUILT or (lack.amount > 0 and load.kind != Fill.SHARDED)
+        if load.kind == Fill.REPLACED or (
+            is_rewritten and any(e.seen > lack.since for e in repairs)
+        ):
+            return None
+        days, left = range(lack.day, load.day), lack.amount
+        if load.kind == Fill.SHARDED and target.slices and days:
+            numbers = [day - EPOCH_DAY for day in days]
+            rows = target.slices.rows_of(np.array(numbers))
+            usual = [target.slices.usual_rows(number) for number in numbers]
+            surplus = np.where(usual, rows - usual, lack.amount * (rows == 0))
+            left = surplus[(surplus * lack.amount).argmax()]
+        elif load.compared:
+            first = lack.day - history.dates.first[load.table] - (load.frequent and bool(days))
+            past, own = self.judge.past(history.days.latest[load.table], load.table)
+            is_counted = (past.is_odd | past.is_usual * load.frequent)[max(first, 0) :]
+            wrong = past.surplus[max(first, 0) :][is_counted]
+            left = wrong.sum() + own
+            left *= abs(left) > 0.1 * np.abs(wrong).sum()
+        if left / lack.amount < 0.5:
+            return None
+        which = (
+            f"since {day_names(lack.day)[0]}" if len(days) > 1 else f"of {day_names(lack.day)[0]}"
+        )
+        what = "are still missing" if left < 0 else "more than usual are still there"
+        return f"about {about(abs(left))} rows {which} {what}"
 
     def _of_drift(self, target: Target, load: Load) -> Finding | None:
         if not load.drift:
@@ -282,7 +285,7 @@ class LearnedGrowth:
         if odd is None or (target.live and target.live.streaming_rows):
             return None  # the rows of a streaming buffer have no bytes yet
         is_tenfold = 10 * odd.width <= odd.typical
-        has_lapsed = (TODAY - odd.day) * DAY >= STANDS_SECONDS and not is_tenfold
+        has_lapsed = (TODAY - odd.day) * DAY >= STANDS and not is_tenfold
         return _of_width(target, load, odd._replace(is_settled=odd.is_settled or has_lapsed))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from airflow_bqmeta.checks.account.books import SMALL_OF_TABLE
 from airflow_bqmeta.checks.growth.baseline import (
     ERROR,
     FIRST_WEEKS,
@@ -18,6 +19,7 @@ from airflow_bqmeta.checks.growth.baseline import (
 from airflow_bqmeta.checks.growth.candidates import (
     Expected,
     Past,
+    earlier_debts,
     habits,
     leaving_the_window,
     nearest,
@@ -25,13 +27,14 @@ from airflow_bqmeta.checks.growth.candidates import (
 )
 from airflow_bqmeta.checks.growth.series import Scale, load_series, walk_with_drift
 from airflow_bqmeta.checks.learning.dates import learn_weekdays
-from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS
+from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, Fill
 from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS
 from airflow_bqmeta.checks.learning.history import LoadHistory
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints, median
 
 HOLIDAY_MARGIN = 0.6
-RISE_SHARE = 0.75  # of an error's margin; storms and closures lower a load, but do not raise it
+TENFOLD_RISE = 10  # a smaller one has harmless causes, such as a promotion
+CALM, NEAR_DOUBLE = 0.03, 0.06  # a spread, and a share of two loads
 LOST_LOAD = 0.7  # a rolling table that lacks this much of one load has lost it
 BEYOND_WARNING = 1.25  # unless its size often moves by nearly as much
 
@@ -55,17 +58,20 @@ def ranges_of(
     error = margin(ERROR, spread, width)
     lost = np.maximum(LOST_LOAD * width, BEYOND_WARNING * warning)
     fall = np.where(scale.is_rolling[tables], np.minimum(error, lost), error)
-    fall, rise = np.maximum(fall, warning), np.maximum(RISE_SHARE * error, warning)
+    fall = np.maximum(fall, warning)
     down, up = _allowances(history, baseline, days, tables)
-    moves = np.array([0 * centre, -fall - down, rise + up, -warning - down, warning + up])
+    moves = np.array([0 * centre, -fall - down, error + up, -warning - down, warning + up])
     typical, low, high, warn_low, warn_high = scale.rows(centre + moves, days, tables)
-    # However much its loads vary, a table of many loads does not double.
-    before = history.days.before[cells]
-    is_large = ~history.loads.holds[tables] & (before > np.maximum(5 * np.abs(typical), 100))
-    high, warn_high = np.minimum([high, warn_high], np.where(is_large, 0.8 * before, np.inf))
+    load = np.where(scale.is_rolling[tables], scale.unit[cells], typical)
+    high = np.maximum(np.maximum(high, warn_high), TENFOLD_RISE * load)
     return Ranges(
         np.rint(typical), np.floor(low), np.ceil(high), np.floor(warn_low), np.ceil(warn_high)
     )
+
+
+def is_double(rows: Floats | int, typical: Floats | int, spread: Floats) -> Flags:
+    """In a table whose loads hardly vary, only a load that ran twice is just twice the usual."""
+    return (spread < CALM) & (np.abs(rows - 2 * typical) <= NEAR_DOUBLE * 2 * typical)
 
 
 def _allowances(
@@ -121,11 +127,36 @@ class LoadJudge:
         for n in np.flatnonzero(is_outside).tolist():
             expected[n] = self._expected(days[n], tables[n], Ranges(*(part[n] for part in found)))
         is_unusual = is_outside & (expected == Expected.USUAL)
-        is_wrong = is_unusual & ((value < found.low) | (value > found.high))
+        is_wrong = (value < found.low) | (value > found.high)
+        is_wrong |= self._ran_twice(value, found.typical, days, tables)
+        is_small_loss = (value < 0) & (
+            -value < SMALL_OF_TABLE * self.history.days.rows[days, tables]
+        )
+        is_wrong &= is_unusual & ~(is_small_loss & ~self.history.loads.rolling[tables])
+        for n in np.flatnonzero(is_wrong).tolist():
+            is_wrong[n] = not self._may_repair(days[n], tables[n], Ranges(*(f[n] for f in found)))
         is_wrong &= self.baseline.verdict[days, tables] != Verdict.STILL_ODD
         return Verdicts(value, found, is_unusual, is_wrong, expected)
 
-    def _past(self, day: int, table: int) -> tuple[Past, float]:
+    def _ran_twice(self, value: Floats, typical: Floats, days: Ints, tables: Ints) -> Flags:
+        w, grid = self.history.writes, self.history.days
+        end = grid.end[days, tables]
+        last, before = (w.rows[end - n] - w.rows[np.maximum(end - n - 1, 0)] for n in (0, 1))
+        is_repeat = (end - 2 >= grid.start[days, tables]) & (last == before) & (2 * last > typical)
+        is_twice = is_repeat | is_double(value, typical, self.baseline.spread[days, tables])
+        is_single = ~(self.history.timing.frequent | self.history.loads.rolling)[tables]
+        twice: Flags = is_twice & is_single & (value > typical) & (typical >= 10 * FEWEST_ROWS)
+        return twice
+
+    def _may_repair(self, day: int, table: int, own: Ranges) -> bool:
+        """It may make up for loads of some time ago, or take one back. That is never an error."""
+        if self.history.loads.kind[table] not in (Fill.APPENDED, Fill.REBUILT):
+            return False
+        past, surplus = self.past(day, table)
+        typical, above = float(own.typical), float(own.warn_high - own.typical)
+        return nearest(earlier_debts(past, typical, above), surplus) is Expected.OWED
+
+    def past(self, day: int, table: int) -> tuple[Past, float]:
         """With the surplus of that day's own load."""
         days, grid = DAY_NUMBERS[: day + 1, 0], self.history.days
         value, verdict = self.value[days, table], self.baseline.verdict[days, table]
@@ -135,6 +166,7 @@ class LoadJudge:
         is_awaited = weekdays.usual[days, table] & (
             weekdays.mostly[table] | ~grid.watched[days, table]
         )
+        is_awaited &= ~(self.scale.is_in_next[days, table] | grid.written[days, table])
         surplus = np.nan_to_num(value) - typical * is_known
         is_odd = (verdict == Verdict.ODD) | (verdict == Verdict.STILL_ODD)
         is_odd |= is_loaded & (value <= 0) & (verdict == Verdict.NONE)
@@ -172,7 +204,7 @@ class LoadJudge:
         value, rows = self.value[day, table], self.history.days.rows[day, table]
         if rows == 0 or (value == 0 and not loads.rolling[table]):
             return Expected.USUAL
-        (past, surplus), typical = self._past(day, table), float(own.typical)
+        (past, surplus), typical = self.past(day, table), float(own.typical)
         below, above = typical - float(own.warn_low), float(own.warn_high) - typical
         candidates = list(habits(past, date.fromordinal(self.history.dates.first[table] + day)))
         if not loads.holds[table]:

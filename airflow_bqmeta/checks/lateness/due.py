@@ -18,11 +18,12 @@ from airflow_bqmeta.checks.lateness.schedule import (
     schedules,
 )
 from airflow_bqmeta.checks.lateness.silence import connectors_of, silences
+from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS
 from airflow_bqmeta.checks.learning.history import load_history
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import FRESHNESS, Cause, Finding, Grade, Status
-from airflow_bqmeta.model.states import SLICE
+from airflow_bqmeta.model.states import ROWS, SLICE
 from airflow_bqmeta.model.time import DAY, HOUR, WEEK, to_seconds
 from airflow_bqmeta.model.wording import count, duration, moment
 from airflow_bqmeta.policy.demands import Limits
@@ -122,11 +123,21 @@ def _learned(target: Target, schedule: Schedule, batch: Batch) -> Iterator[Due]:
     found = _first_missed(target, schedule, batch) if needs_proof else None
     if found or target.demands.learns_schedule:
         days, grade = found or (None, Grade.SURE)
+        grade = Grade.UNUSUAL if _may_have_had_no_rows(target, schedule) else grade
         due = _by_schedule(target, schedule.put_off(days), grade)
         is_missed = due.at <= target.now.timestamp()
         yield _unless_left_out(due, target, batch) if is_missed and not silence else due
     if silence and not silence.is_still_written:
         yield Due(ALREADY, silence.since, silence.in_words(target))
+
+
+def _may_have_had_no_rows(target: Target, schedule: Schedule) -> bool:
+    """Its loader ran and made no partition, which chance explains where loads can be tiny."""
+    if not (target.loads_partitions and target.live):
+        return False
+    has_run = to_seconds(target.live.written) > schedule.written + schedule.cycle // 2
+    is_recent = to_seconds(target.now) < schedule.due + 2 * schedule.cycle
+    return bool(has_run and is_recent and target.loads[-7:, ROWS].min() < FEWEST_ROWS)
 
 
 def _first_missed(target: Target, schedule: Schedule, batch: Batch) -> tuple[int, Grade] | None:

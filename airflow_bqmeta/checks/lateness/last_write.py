@@ -14,12 +14,11 @@ from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.learning.writes import Writes
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SEEN, SLICE
-from airflow_bqmeta.model.time import HOUR, from_seconds, to_seconds
+from airflow_bqmeta.model.time import HOUR, SKEW, from_seconds, to_seconds
 
 LEAST_CHANGES = 3  # to show that a table's writes move its rows or bytes
 CHANGES_PER_PAUSE = 10  # a table that is more often modified with no change does so by habit
 LEAST_TIE_CHANCE = 1e-4  # that a write leaves the rows and bytes as they were
-SKEW = HOUR // 4  # clocks differ, and a table may be written while a run reads it
 
 
 class LastWrite(NamedTuple):

@@ -6,7 +6,6 @@ from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.checks.lateness.last_write import (
-    SKEW,
     has_wrong_time,
     last_write,
     wrong_time_in_words,
@@ -17,7 +16,7 @@ from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.shards import shard_name, shard_of
 from airflow_bqmeta.model.snapshots import TableState
 from airflow_bqmeta.model.states import MODIFIED, ROWS, SIZE, SLICE
-from airflow_bqmeta.model.time import EPOCH_DAY, day_number, to_seconds
+from airflow_bqmeta.model.time import EPOCH_DAY, SKEW, day_number, to_seconds
 from airflow_bqmeta.model.wording import count, duration
 from airflow_bqmeta.policy.demands import Limits, NewRows
 
@@ -52,7 +51,8 @@ def by_limits(target: Target, limits: Limits) -> Due:
         written, is_sure = state.written, True
         is_known = written.timestamp() <= _now(target) + SKEW
     due = held_to(limits, target, state, written)
-    if not is_known and due.at > _now(target) and due.expected.keys() - {"by", "shard"}:
+    has_age = limits.max_age or limits.warn_after
+    if not is_known and due.at > _now(target) and (has_age or _since(target, limits)):
         why = (
             f"its modified time, {target.moment(state.written)}, is in the future, "
             "and no history shows when it was last written"
@@ -81,7 +81,7 @@ def held_to(
     seen += f" {target.moment(written)}, {duration(age)} ago"
     seen += wrong_time_in_words(target) if is_wrong else ""
     day = due_slice(target, limits)
-    since = target.demands.since or (None if day else limits.period_start)
+    since = _since(target, limits)
     expected = {
         "by": limits.by and local(limits.by).isoformat(),
         "since": since and local(since).isoformat(),
@@ -101,6 +101,10 @@ def held_to(
             seen += f"; it was modified {target.moment(state.written)} with no new data"
     at, slices = min((at for at, _ in times), default=NEVER), tuple(map(target.period.id, lacking))
     return Due(at, written.timestamp(), seen, expected, is_stated=True, grade=grade, slices=slices)
+
+
+def _since(target: Target, limits: Limits) -> datetime | None:
+    return target.demands.since or (None if due_slice(target, limits) else limits.period_start)
 
 
 def due_slice(target: Target, limits: Limits | None) -> date | None:

@@ -67,9 +67,15 @@ def _kind(days: DayGrid, change: Floats, measured: Flags, recreated: Flags) -> I
     sizes = np.maximum(np.maximum(days.rows[:, tables], days.before[:, tables]), 1)
     moves = np.abs(change[:, tables]) / sizes
     moves = np.where(measured[:, tables] & (moves > 0), moves, np.nan)
-    smooth = median(moves) < np.where(recreated[tables], SMOOTH / 3, SMOOTH * 2)
-    kind[tables] = np.where(smooth, Fill.ROLLING, Fill.REPLACED)
+    kind[tables] = np.where(
+        is_window(median(moves), recreated[tables]), Fill.ROLLING, Fill.REPLACED
+    )
     return kind
+
+
+def is_window(usual_move: Floats, is_recreated: Flags | bool) -> Flags:
+    """Of a table that often shrinks: whether it is rolling, or else replaced."""
+    return usual_move < np.where(is_recreated, SMOOTH / 3, SMOOTH * 2)
 
 
 def _is_regular(days: DayGrid, moving: Flags, first: Ints) -> Flags:

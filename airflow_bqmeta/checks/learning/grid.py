@@ -131,6 +131,22 @@ class DayGrid:
         self.rows: Floats = rows[np.maximum(self.end, writes.first)]
         comparable &= self.start >= writes.first
         self.before: Floats = np.where(comparable, rows[self.start], np.nan)
+        self._leave_out_faults()
+
+    def _leave_out_faults(self) -> None:
+        """Damage and its repair are no loads, so nothing is learned from them."""
+        w = self.writes
+        tables = np.flatnonzero(w.count(w.faulty))
+        start, end = np.maximum(self.start[:, tables], 0), self.end[:, tables]
+
+        def on_each_day(values: Ints | Flags) -> Ints:
+            total: Ints = np.cumsum(values)
+            return total[end] - total[start]
+
+        if len(tables):
+            moved = on_each_day(np.diff(w.rows, prepend=0) * w.faulty)
+            is_all = (on_each_day(w.faulty) > 0) & (on_each_day(w.changed & ~w.faulty) == 0)
+            self.before[:, tables] += np.where(is_all, np.nan, moved)
 
     def _early_edits(self) -> tuple[Ints, Ints]:
         """The days and tables of label edits at night, which must not count as empty loads."""

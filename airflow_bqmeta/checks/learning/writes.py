@@ -9,7 +9,8 @@ import numpy as np
 
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.states import COLUMNS
+from airflow_bqmeta.model.states import COLUMNS, MODIFIED, SEEN
+from airflow_bqmeta.model.time import SKEW
 
 _SPACING = 1 << 40  # seconds added per table or dataset, so that one sorted array holds them all
 
@@ -33,6 +34,8 @@ class Writes:
         table = np.repeat(np.arange(len(targets)), [len(own) for own in states])
         columns = np.empty((COLUMNS, len(table)), np.int64)
         np.concatenate(states, out=columns.T)  # far quicker than transposing the whole array
+        seen, modified = columns[SEEN], columns[MODIFIED]
+        np.copyto(modified, seen, where=modified > seen + SKEW)
         return cls(targets, columns, table)
 
     def only(self, kept: Flags) -> Writes:
@@ -59,6 +62,16 @@ class Writes:
     def changed(self) -> Flags:
         """Whether each state has other rows, or is a new shard."""
         return self.differs(self.rows) | self.differs(self.shard)
+
+    @cached_property
+    def faulty(self) -> Flags:
+        """The changes that a table's account has as damage, a repair or a purge."""
+        faulty = np.zeros(len(self.table), bool)
+        for table, target in enumerate(self.targets):
+            if times := [entry.seen for entry in target.account.entries if not entry.is_in_load]:
+                own = slice(self.first[table], self.last[table] + 1)
+                faulty[own] = np.isin(self.seen[own], times)
+        return faulty & self.changed & (self.shard == 0)
 
     def change_times(self, table: int) -> Ints:
         own = slice(self.first[table], self.last[table] + 1)

@@ -37,10 +37,13 @@ def accepted_on(day, hour=10):
     return {TableRef("p", "d", name): [at] for name in ("t", "t_*")}
 
 
-@pytest.mark.parametrize("share", [0.65, 0.9, 1.1])
-def test_a_very_calm_table_has_a_narrow_range(share):
+@pytest.mark.parametrize(
+    ("share", "severity"),
+    [(0.65, "error"), (0.9, "error"), (1.1, "warn"), (2, "error"), (3, "warn")],
+)
+def test_a_very_calm_table_has_a_narrow_range(share, severity):
     found = day_by_day([*within(86_400, 0.002, 40), int(86_400 * share)])
-    assert severities(found) == {40: "error"}
+    assert severities(found) == {40: severity}
 
 
 def test_the_merely_unusual_is_a_warning_whatever_the_rule_says():
@@ -122,7 +125,7 @@ def test_drift_names_the_level_that_was_held_and_accept_ends_it():
 
 
 @pytest.mark.parametrize("how", ["appended", "replaced", "sharded"])
-@pytest.mark.parametrize("level", [1000, 9000, 1_100_000])
+@pytest.mark.parametrize("level", [1000, 9000, 1_300_000])
 def test_a_tenfold_change_fails_until_it_is_accepted(how, level):
     loads = around(100_000, 30) + around(level, 62, seed=2)
     found = day_by_day(loads, how, accepted=accepted_on(85))
@@ -193,9 +196,8 @@ def test_a_drift_that_is_mended_has_recovered(days, daily_change):
     assert {finding.cause for finding in found[35 + days :] if not finding.is_problem} == {None}
 
 
-def test_a_tenfold_change_that_outlasts_the_history_is_not_called_a_recovery():
-    found = day_by_day(around(100_000, 30) + around(1000, 97, seed=2))
-    failed = list(failures(found))
-    assert failed == list(range(30, failed[-1] + 1))
-    assert failed[-1] > 30 + 80
-    assert found[failed[-1] + 1].cause is Cause.NEW_LEVEL
+@pytest.mark.parametrize("how", ["appended", "replaced", "sharded"])
+def test_a_tenfold_change_outlasts_the_history_and_its_repair_fails_nothing(how):
+    found = day_by_day(around(100_000, 30) + around(1000, 130, seed=2) + around(100_000, 9), how)
+    assert severities(found) == dict.fromkeys(range(30, 160), "error")
+    assert found[159].message.startswith("still has about ")

@@ -141,13 +141,13 @@ def test_empty_or_missing_loads_never_become_normal(how, load):
     assert list(failures(day_by_day(around(1000, 30) + [load] * 45, how))) == list(range(30, 75))
 
 
-@pytest.mark.parametrize(("level", "later"), [(4000, [40]), (0, []), (None, [])])
-def test_accept_sets_the_level_at_once(level, later):
+@pytest.mark.parametrize("level", [4000, 0, None])
+def test_accept_sets_the_level_at_once_and_the_old_one_still_passes(level):
     loads = around(1000, 30) + [level] * 10 + [level and 1000]
     accepted = {TableRef("p", "d", "t"): [to_seconds(START + 31 * DAY + 10 * HOUR)]}
     times = sorted([*daily(41), START + 31 * DAY + 11 * HOUR])
     found = judged(writes(loads), times, accepted=accepted)
-    assert list(failures(found)) == [30, 31, *later]
+    assert list(failures(found)) == [30, 31]
     assert (found[31].status, found[32].status) == (Status.FAIL, Status.OK)
 
 
@@ -244,7 +244,7 @@ def test_sensitivity_moves_the_range():
         for level in ("low", "normal", "high")
     ]
     assert ranges[0]["low"] < ranges[1]["low"] < ranges[2]["low"] < 5000
-    assert ranges[0]["high"] > ranges[1]["high"] > ranges[2]["high"] > 5000
+    assert ranges[0]["warn_high"] > ranges[1]["warn_high"] > ranges[2]["warn_high"] > 5000
 
 
 def test_a_short_shard_fails_on_the_very_first_run():

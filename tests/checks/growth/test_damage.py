@@ -38,6 +38,6 @@ def test_a_repair_ends_it_on_that_day_and_fails_nothing(jump):
 
 def test_a_short_load_ends_with_the_next_but_is_not_called_recovered():
     found = day_by_day([*LOADS[:30], 2000, 5000])
-    assert found[31].message.startswith("is loading normally again; Wed 4 Feb is still ")
+    assert found[31].message.endswith(" rows of Wed 4 Feb are still missing")
     assert (found[31].status, found[31].cause) == (Status.OK, Cause.NOT_REPAIRED)
     assert day_by_day([*LOADS[:30], 2000, 8000])[31].cause is None

@@ -44,6 +44,11 @@ def evaluated(snapshots, rules=None):
     return evaluate(last_targets(snapshots, plan), plan.scope).findings
 
 
+def gist(finding):
+    """Why a load passes depends on which failures the earlier runs saw."""
+    return finding.status, finding.is_problem and finding.message, finding.expected
+
+
 def described(findings, days=90, rules=None):
     return describe_growth(findings, days)
 
@@ -54,7 +59,9 @@ def test_no_verdict_depends_on_later_data_or_on_the_batch(a, b, c, cut):
     states = a + b + c
     alone = evaluated(watch(states, daily(cut))).values()
     in_backtest = [f for f in judged(states, daily(DAYS)) if f.at == daily(cut)[-1]]
-    assert [finding for findings in alone for finding in findings] == in_backtest
+    assert [gist(finding) for findings in alone for finding in findings] == [
+        *map(gist, in_backtest)
+    ]
 
 
 @quick
@@ -67,9 +74,6 @@ def test_recording_a_state_does_not_change_its_verdict(states, days):
 @quick
 @given(histories())
 def test_hourly_and_daily_snapshots_agree_on_a_daily_load(states):
-    def gist(finding):
-        return finding.status, finding.cause, finding.expected
-
     times = daily(DAYS, 9.5 * HOUR)
     often = [f for f in judged(states, hourly(DAYS)[9:]) if f.at in times]
     assert list(map(gist, often)) == list(map(gist, judged(states, times)))

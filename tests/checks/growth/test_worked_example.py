@@ -49,8 +49,8 @@ def test_the_sums_give_those_ranges():
         margins.append(margin)
 
     warning, *usual = figures("The usual range")
-    error, rise_share, _, *no_error = figures("The range with no error")
+    error, times, low, high = figures("The range with no error")
     assert [warning, error] == margins
-    moves = (-warning, warning, -error, rise_share * error)
+    moves = (-warning, warning, -error)
     limits = [(typical + pad) * math.exp(move) - pad for move in moves]
-    assert limits == pytest.approx([*usual, *no_error], rel=0.002)
+    assert [*limits, times * typical] == pytest.approx([*usual, low, high], rel=0.002)

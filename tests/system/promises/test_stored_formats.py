@@ -51,13 +51,14 @@ def format_1(cli, scene, sandbox):
         {"tables": "raw.orders", "growth": "band"},
         {"tables": "raw.late", "freshness": {"max_age": "26h"}},
     )
-    shard = utc("2026-06-04T07:00")
     scene.table(
         "p.raw.orders", rows=700, modified=utc("2026-06-04T06:00"), created=utc("2026-05-28T09:00")
     )
     scene.table("p.raw.late", rows=5, modified=utc("2026-06-01T09:00"), created=LONG_AGO)
     scene.table("p.raw.view", type="VIEW", modified=LONG_AGO, created=LONG_AGO)
-    scene.table("p.raw.events_20260604", rows=50, modified=shard, created=shard)
+    for day in range(1, 5):
+        shard = utc(f"2026-06-0{day}T07:00")
+        scene.table(f"p.raw.events_2026060{day}", rows=50, modified=shard, created=shard)
     scene.dataset("p.secret")
     sandbox.deny("p", "secret")
 
