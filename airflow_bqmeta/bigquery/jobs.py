@@ -10,7 +10,6 @@ from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, PAGE_ITEMS, BigQuery, in_url
 from airflow_bqmeta.bigquery.errors import BigQueryError
@@ -27,7 +26,7 @@ LOADING = ("SELECT", "INSERT", "MERGE", "CREATE_TABLE_AS_SELECT", "LOAD_DATA")
 EDITING = ("UPDATE", "DELETE", "TRUNCATE_TABLE")
 
 _BACKGROUND = "queueworker_cdc_background"  # BigQuery applies change data by these jobs
-_KINDS = {
+KINDS = {
     **dict.fromkeys(LOADING, JobKind.QUERY),
     **dict.fromkeys(EDITING, JobKind.EDIT),
     "SCRIPT": JobKind.SCRIPT,
@@ -42,7 +41,7 @@ _FIELDS = (
     "copy(destinationTable,writeDisposition,sourceTable,sourceTables),"
     "query(destinationTable,writeDisposition)),"
     "statistics(creationTime,startTime,endTime,numChildJobs,transactionInfo,"
-    "load(outputRows,badRecords),"
+    "load(outputRows,badRecords,outputBytes,inputFileBytes),"
     "copy(copiedRows),query(statementType,dmlStats,numDmlAffectedRows,ddlTargetTable,"
     "ddlOperationPerformed,referencedTables,loadQueryStatistics(outputRows,badRecords){plan}))"
 )
@@ -178,10 +177,11 @@ def parse_job(resource: Json) -> Job | None:
             statement in ("SELECT", None)
             and options.get("writeDisposition", "").startswith("WRITE_TRUNCATE")
         ),
-        url=job_url(reference["projectId"], reference.get("location"), reference["jobId"]),
+        place=(reference["projectId"], reference.get("location") or "US"),
         user=resource.get("user_email"),
         dag=labels.get("airflow-dag"),
         task=labels.get("airflow-task"),
+        invocation=labels.get("dbt_invocation_id"),
         transaction=statistics.get("transactionInfo", {}).get("transactionId"),
     )
     return replace(job, **_figures(job, options, statistics))
@@ -191,11 +191,6 @@ def error_text(error: Json) -> str:
     """Masked before it is shortened, so that the column's name after a long value stays."""
     fault = BigQueryError.from_proto({**error, "message": mask_values(error.get("message", ""))})
     return fault.detail or fault.reason
-
-
-def job_url(project: str, location: str | None, job_id: str) -> str:
-    query = {"project": project, "j": f"bq:{location or 'US'}:{job_id}", "page": "queryresults"}
-    return f"https://console.cloud.google.com/bigquery?{urlencode(query, safe=':')}"
 
 
 def _kind(configuration: Json, statistics: Json) -> JobKind | None:
@@ -209,7 +204,7 @@ def _kind(configuration: Json, statistics: Json) -> JobKind | None:
     is_query = "query" in configuration or configuration.get("jobType") == "QUERY"
     if not is_query or query.get("ddlOperationPerformed") == "SKIP":
         return None
-    return _KINDS.get(query.get("statementType", "SELECT"))  # one that failed early has no type
+    return KINDS.get(query.get("statementType", "SELECT"))  # one that failed early has no type
 
 
 def _figures(job: Job, options: Json, statistics: Json) -> Json:
@@ -219,7 +214,11 @@ def _figures(job: Job, options: Json, statistics: Json) -> Json:
         # A load that may skip no row, and succeeded, has skipped none.
         strict = job.succeeded and not int(options.get("maxBadRecords", 0))
         skipped = load.get("badRecords", 0 if strict else None)
-        return {"rows": _number(load.get("outputRows")), "skipped": _number(skipped)}
+        figures: Json = {"rows": _number(load.get("outputRows")), "skipped": _number(skipped)}
+        if "load" in statistics and options.get("writeDisposition") in (None, "WRITE_APPEND"):
+            sizes = (load.get(key) for key in ("inputFileBytes", "outputBytes"))
+            figures["size"] = tuple(int(size) for size in sizes if size is not None)
+        return figures
     if job.kind is JobKind.COPY:
         return {"rows": _number(statistics.get("copy", {}).get("copiedRows"))}
     if job.kind is JobKind.EDIT and job.replaces:

@@ -5,18 +5,23 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
+from sys import intern
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, BigQuery
-from airflow_bqmeta.bigquery.jobs import EDITING, LOADING, error_text, job_url
-from airflow_bqmeta.lineage.graph import Trace
+from airflow_bqmeta.bigquery.jobs import EDITING, KINDS, LOADING, error_text
+from airflow_bqmeta.model.table_jobs import READ_RENEWAL
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.job_loads import settle
-from airflow_bqmeta.model.jobs import Job, JobKind
+from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, LONGEST_JOB, Job, JobKind
 from airflow_bqmeta.model.names import PROJECT_ID, TableRef
-from airflow_bqmeta.model.time import from_millis, from_seconds
+from airflow_bqmeta.model.time import from_millis, from_seconds, to_seconds
 
 _LABEL = "(SELECT MAX(label.value) FROM UNNEST(labels) AS label WHERE label.key = '{}')"
+# Scheduled queries, Looker Studio and Connected Sheets may all run under a person's account.
+_AUTOMATION = """(SELECT MAX(label.key) FROM UNNEST(labels) AS label
+        WHERE label.key IN ('data_source_id', 'requestor', 'sheets_connector'))"""
 _WRITES_A_TABLE = """destination_table.table_id IS NOT NULL AND IFNULL({tool}, '') != '{ours}'
     AND (job_type IN ('LOAD', 'COPY')
       OR (job_type = 'QUERY' AND IFNULL(statement_type, 'SELECT') IN ({statements})))
@@ -27,38 +32,59 @@ _STEADY_NAME = (
     r"REGEXP_REPLACE(REGEXP_REPLACE({}.table_id, r'[$].*', ''), r'__dbt_tmp.*', '__dbt_tmp')"
 )
 
-# One row for each table, with an empty source, and one for each of its inputs. Of a table that is
-# written all the time, each hour's first and last job are enough.
-_LINEAGE = """
-WITH writes AS (
-  SELECT
-    CONCAT(destination_table.project_id, '/', destination_table.dataset_id, '/', {target})
-      AS written,
+# A row for each table that jobs wrote or read. Of like writes, each hour's first and last are
+# enough, and of a service account's older ones the last. Of reads, the last in a few days is.
+_FINISHED = """
+WITH finished AS (
+  SELECT job_id, IFNULL(user_email, '') AS account, job_type, error_result, dml_statistics,
+    IF(job_type = 'QUERY', IFNULL(statement_type, 'SELECT'), job_type) AS statement,
+    UNIX_SECONDS(IFNULL(start_time, creation_time)) AS started, UNIX_SECONDS(end_time) AS ended,
+    IFNULL({dag}, '') AS dag, IFNULL({task}, '') AS task, IFNULL({invocation}, '') AS invocation,
+    REGEXP_CONTAINS(job_id, r'^(scheduled_query|bqts|sheets_dataconnector)_')
+      OR {automation} IS NOT NULL AS is_automated,
+    IF({writes_a_table},
+      CONCAT(destination_table.project_id, '/', destination_table.dataset_id, '/', {target}),
+      '') AS written,
     ARRAY(SELECT CONCAT(used.project_id, '/', used.dataset_id, '/', {source})
           FROM UNNEST(referenced_tables) AS used) AS sources,
-    UNIX_SECONDS(start_time) AS started,
-    UNIX_SECONDS(end_time) AS ended,
-    IFNULL(statement_type, '') IN ({edits}) AS is_edit,
-    TO_JSON_STRING([job_id, IFNULL(user_email, ''), IFNULL({dag}, ''), IFNULL({task}, '')]) AS job
+    IFNULL(destination_table.table_id, '') AS decorated
   FROM {view}
-  WHERE creation_time BETWEEN @since AND @until AND end_time <= @until
-    AND state = 'DONE' AND error_result.reason IS NULL
-    AND {writes_a_table}
-), hours AS (
-  SELECT written, origin, MIN(IF(origin = '', ended, started)) AS earliest,
-    MAX(IF(origin = '', ended, started)) AS latest,
-    LOGICAL_AND(is_edit) AS only_edits,
-    MAX(IF(origin = '', CONCAT(CAST(ended AS STRING), ' ', job), NULL)) AS last_job
-  FROM writes CROSS JOIN UNNEST(ARRAY_CONCAT([''], sources)) AS origin
-  GROUP BY written, origin, DIV(ended, 3600), is_edit
+  WHERE creation_time BETWEEN @created AND @until AND end_time >= @since AND end_time <= @until
+    AND state = 'DONE' AND job_type IS NOT NULL AND IFNULL(statement_type, '') != 'SCRIPT'
+    AND IFNULL({tool}, '') != '{ours}'{narrowed}
+), touched AS (
+  SELECT ended, origin, IF(origin = '', written, origin) AS name,
+    TO_JSON_STRING([account, dag, task, IF(is_automated, 'automated', ''),
+      IF(origin = '', statement, ''), IF(origin = '', ARRAY_TO_STRING(sources, '//'), '')]) AS who,
+    error_result.reason IS NOT NULL AS has_failed,
+    CASE WHEN ENDS_WITH(account, 'gserviceaccount.com') AND (origin != '' OR ended < @recent) THEN 0
+      WHEN origin != '' THEN DIV(ended, {read_renewal}) ELSE DIV(ended, 3600) END AS stretch,
+    CONCAT(CAST(ended AS STRING), ' ', TO_JSON_STRING([job_id, CAST(started AS STRING), invocation,
+      IFNULL(CAST(dml_statistics.inserted_row_count - dml_statistics.deleted_row_count AS STRING),
+        ''),
+      IFNULL(REGEXP_EXTRACT(decorated, r'[$](.*)'), ''),
+      IFNULL(error_result.reason, ''), IFNULL(error_result.message, '')])) AS job
+  FROM finished CROSS JOIN UNNEST(ARRAY_CONCAT([''], sources)) AS origin
+  WHERE IF(origin = '', written != '' OR (task != '' AND error_result.reason IS NOT NULL),
+    origin != written AND error_result.reason IS NULL)
 )
-SELECT written, origin,
-  STRING_AGG(IF(only_edits AND origin = '', NULL, CONCAT(CAST(earliest AS STRING),
-    IF(latest = earliest, '', CONCAT(' ', CAST(latest AS STRING))))), ' '),
-  MAX(last_job)
-FROM hours
-GROUP BY written, origin
+SELECT name, who, MAX(job) AS last_job,
+  IF(origin = '' AND stretch > 0 AND COUNT(*) > 1, MIN(job), NULL) AS first_job
+FROM touched
+GROUP BY name, origin, who, has_failed, stretch
+ORDER BY last_job DESC
+LIMIT {most}
 """
+_NARROWED = """
+    AND (destination_table.dataset_id IN UNNEST(@datasets) OR error_result.reason IS NOT NULL
+      OR (STARTS_WITH(destination_table.dataset_id, '_') AND statement_type != 'SELECT'))"""
+_OTHER_KINDS = {
+    "CREATE_TABLE": JobKind.DEFINE,
+    "ALTER_TABLE": JobKind.DEFINE,
+    "DROP_TABLE": JobKind.DROP,
+}
+_KINDS = KINDS | _OTHER_KINDS | {"LOAD": JobKind.LOAD, "COPY": JobKind.COPY, "": JobKind.READ}
+MOST_FINISHED = 150_000
 
 # Each table's latest finished load, those still running, the parts of a load that was staged in a
 # temporary table, and each partition whose last load failed. `place` counts the jobs that a listing
@@ -115,25 +141,49 @@ class Indexed(NamedTuple):
     place: int | None  # among the location's jobs, newest first; None inside a script
 
 
-def read_lineage(
-    bigquery: BigQuery, project: str, location: str, since: datetime, until: datetime
-) -> tuple[list[Trace], dict[TableRef, Job]]:
-    """What was built from what and when, and the job that last wrote each table."""
-    sql = _sql(_LINEAGE, project, location, (*LOADING, *EDITING))
-    traces, writers = [], {}
-    for written, origin, times, last in _query(bigquery, sql, location, since, until):
-        table = _ref(written)
-        if times:
-            source = _ref(origin) if origin else None
-            traces.append(Trace(table, source, [int(second) for second in times.split()]))
-        if last:
-            ended, _, facts = last.partition(" ")
-            job_id, user, dag, task = json.loads(facts)
-            at, url = from_seconds(int(ended)), job_url(project, location, job_id)
-            writers[table] = Job(
-                job_id, JobKind.QUERY, at, at, url=url, user=user, dag=dag, task=task
+def finished_jobs(
+    bigquery: BigQuery,
+    place: tuple[str, str],
+    since: datetime,
+    until: datetime,
+    datasets: Sequence[str] = (),
+) -> tuple[list[Job], datetime]:
+    """The jobs that ended in that time, oldest first, and how far back they are all there.
+
+    A job is given for the table that it wrote, and as a READ for each that it read. One that
+    failed before it named its table has none. `datasets` keeps only what wrote to those.
+    """
+    statements = (*LOADING, *EDITING, *_OTHER_KINDS)
+    sql = _sql(_FINISHED, *place, statements, _NARROWED if datasets else "")
+    times = {"created": since - LONGEST_JOB, "recent": to_seconds(until - LINEAGE_WINDOW)}
+    more = {"datasets": list(datasets)} if datasets else {}
+    jobs, rows, refs = [], 0, cache(_ref)
+    for name, who, *texts in _query(bigquery, sql, place[1], since, until, **times, **more):
+        user, dag, task, automated, statement, sources = map(intern, json.loads(who))
+        rows += 1
+        for ended, _, facts in (text.partition(" ") for text in texts if text):
+            job_id, started, invocation, added, partition, reason, message = json.loads(facts)
+            job = Job(
+                job_id,
+                _KINDS.get(statement, JobKind.QUERY),
+                from_seconds(int(started)),
+                from_seconds(int(ended)),
+                refs(name) if name else None,
+                partition or None,
+                tuple(map(refs, sources.split("//"))) if sources else (),
+                error_text({"reason": reason, "message": message}) if reason else None,
+                added=int(added) if added else None,
+                replaces=statement in ("CREATE_TABLE_AS_SELECT", "TRUNCATE_TABLE"),
+                user=user or None,
+                dag=dag or None,
+                task=task or None,
+                invocation=invocation or None,
+                is_automated=bool(automated),
+                place=place,
             )
-    return traces, writers
+            jobs.append(job)
+    reached = jobs[-1].last_active if rows == MOST_FINISHED else since
+    return sorted(jobs, key=lambda job: (job.last_active, job.id)), reached
 
 
 def latest_loads(
@@ -159,7 +209,7 @@ def latest_loads(
             partition or None,
             rows=None if rows is None else int(rows),
             replaces=statement == "CREATE_TABLE_AS_SELECT",
-            url=job_url(project, location, job_id),
+            place=(project, location),
             user=user,
             dag=dag,
             task=task,
@@ -178,7 +228,7 @@ def _query(
     return bigquery.query(sql, location, is_capped=False, since=since, until=until, **more)
 
 
-def _sql(template: str, project: str, location: str, statements: Sequence[str]) -> str:
+def _sql(template: str, project: str, location: str, statements: Sequence[str], narrowed: str = "") -> str:
     if not PROJECT_ID.fullmatch(project) or not re.fullmatch(r"[A-Za-z0-9-]+", location):
         raise InputError(f"{project!r} in {location!r} is not a place that BigQuery allows.")
     return template.format(
@@ -188,7 +238,13 @@ def _sql(template: str, project: str, location: str, statements: Sequence[str]) 
             tool=_LABEL.format("tool"),
             ours=JOB_LABELS["tool"],
         ),
-        edits=", ".join(map(repr, EDITING)),
+        tool=_LABEL.format("tool"),
+        ours=JOB_LABELS["tool"],
+        narrowed=narrowed,
+        read_renewal=READ_RENEWAL,
+        most=MOST_FINISHED,
+        invocation=_LABEL.format("dbt_invocation_id"),
+        automation=_AUTOMATION,
         target=_STEADY_NAME.format("destination_table"),
         source=_STEADY_NAME.format("used"),
         dag=_LABEL.format("airflow-dag"),

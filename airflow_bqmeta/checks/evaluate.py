@@ -36,7 +36,7 @@ from airflow_bqmeta.model.findings import (
     Status,
     gravest,
 )
-from airflow_bqmeta.model.jobs import JobLog
+from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import TABLE, VIEW
 from airflow_bqmeta.policy.scope import Scope

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import INPUTS, Finding, Status
-from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, Lineage
+from airflow_bqmeta.model.job_log import Lineage
+from airflow_bqmeta.model.jobs import LINEAGE_WINDOW
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import DAY, HOUR, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, moment

@@ -8,14 +8,14 @@ from typing import Any
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.findings import LOAD, Cause, Finding, Status, Symptom
 from airflow_bqmeta.model.job_loads import PARTITION_STANDS, failed_partitions, standing_loads
-from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobKind, JobLog
+from airflow_bqmeta.model.job_log import JobLog
+from airflow_bqmeta.model.jobs import LOAD_WINDOW, SAME_WRITE, Job, JobKind
 from airflow_bqmeta.model.snapshots import TABLE, TableState
 from airflow_bqmeta.model.wording import count, duration
 from airflow_bqmeta.model.working_tables import real_table
 from airflow_bqmeta.policy.settings import LoadSettings
 
 FIRST_LOAD_REPORTED = timedelta(days=3)  # when it failed, and a pattern matches its table
-SAME_WRITE = timedelta(minutes=2)  # between a job's end and its table's modified time
 
 _NO_JOB = (
     f"no load, copy or query job of the last {LOAD_WINDOW.days} days in the policy's projects "
@@ -25,7 +25,7 @@ _NO_JOB = (
 
 def judge_loads(batch: Batch) -> Judged:
     for target in batch.asking(LOAD):
-        if batch.jobs and (target.live or target.demands.is_named):
+        if batch.jobs and batch.jobs.has_loads and (target.live or target.demands.is_named):
             yield target, _of_table(target, batch.jobs)
 
 

@@ -26,7 +26,7 @@ from airflow_bqmeta.model.findings import (
     could_not_check,
     outcome,
 )
-from airflow_bqmeta.model.jobs import JobLog
+from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import is_family, stem_of
 from airflow_bqmeta.model.snapshots import DatasetFacts, Snapshot

@@ -14,7 +14,7 @@ from airflow_bqmeta.model.accounts import NO_ACCOUNT, Account
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.history import TableHistory
-from airflow_bqmeta.model.jobs import JobLog
+from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Slices

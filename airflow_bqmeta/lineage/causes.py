@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from airflow_bqmeta.lineage.graph import Inputs, Users, built_from
 from airflow_bqmeta.model.findings import LOAD, Cause, Finding, Status, Symptom
-from airflow_bqmeta.model.jobs import Job, JobLog
+from airflow_bqmeta.model.job_log import JobLog
+from airflow_bqmeta.model.jobs import Job
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.dbt.model import Exposure
 from airflow_bqmeta.policy.scope import Scope

@@ -1,28 +1,21 @@
 """Which tables are built from which."""
 
-import re
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from airflow_bqmeta.model.jobs import Lineage, looks_temporary, monitored
+from airflow_bqmeta.model.job_log import JobLog, Lineage, Spans
+from airflow_bqmeta.model.jobs import Job, JobKind
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.table_jobs import TableJobs
 from airflow_bqmeta.model.time import HOUR
-from airflow_bqmeta.model.working_tables import real_table
 
 RETIRED_SECONDS = 12 * HOUR  # an input that builds have not read for this long is dropped
 
 Inputs = Mapping[TableRef, Iterable[TableRef]]  # what each table or view is built from
 Users = Mapping[TableRef, Sequence[TableRef]]  # the other way round
 
-
-class Trace(NamedTuple):
-    """When jobs read `source` to write `table`; with no source, when they finished writing it."""
-
-    table: TableRef
-    source: TableRef | None
-    times: Sequence[int]
+_NO_LOAD = (JobKind.EDIT, JobKind.DEFINE, JobKind.DROP)
 
 
 def built_from(graphs: Iterable[Inputs]) -> Users:
@@ -36,61 +29,36 @@ def built_from(graphs: Iterable[Inputs]) -> Users:
     return users
 
 
-def build_lineage(
-    traces: Iterable[Trace],
-    is_temporary: Callable[[TableRef], bool],
-    name_of: Callable[[TableRef], TableRef] = monitored,
-) -> Lineage:
-    """BigQuery names the tables behind a view itself. Temporary tables are looked through here."""
-    lineage = Lineage()
-    direct: dict[TableRef, dict[TableRef, Sequence[int]]] = defaultdict(dict)
-    for trace in traces:
-        table = name_of(trace.table)
-        if trace.source is None:
-            _merge(lineage.writes, table, trace.times)
-        elif (source := name_of(_without_year(trace.source))) != table:
-            _merge(direct[table], source, trace.times)
-    for temporary in list(direct):  # dbt can finish with a copy, whose source the view omits
-        real = real_table(temporary)
-        if real and real in lineage.writes:
-            direct[real].setdefault(temporary, lineage.writes[real])
-    for table in direct:
-        inputs = _look_through(table, direct, is_temporary)
-        latest = max((times[-1] for times in inputs.values()), default=0)
-        if current := {s: t for s, t in inputs.items() if latest - t[-1] <= RETIRED_SECONDS}:
-            lineage.reads[table] = current
+def with_jobs(log: JobLog, jobs: Iterable[Job], spans: Spans, now: int) -> JobLog:
+    """A log that has these jobs too. The old one stays as it is, for a backtest's earlier runs."""
+    new: dict[TableRef, list[Job]] = defaultdict(list)
+    for job in jobs:
+        assert job.table
+        new[job.table].append(job)
+    changed = {ref: log.of(ref).with_jobs(own, now) for ref, own in new.items()}
+    lineage, tables = lineage_of(changed, log.lineage), {**log.tables, **changed}
+    return replace(log, tables=tables, spans={**log.spans, **spans}, lineage=lineage)
+
+
+def lineage_of(tables: Mapping[TableRef, TableJobs], others: Lineage | None = None) -> Lineage:
+    """What a person reads for one repair is no input, and retires none of a pipeline's."""
+    lineage = Lineage(dict(others.writes), dict(others.reads)) if others else Lineage()
+    for table, jobs in tables.items():
+        loads = [own for own in jobs.written if own.last.kind not in _NO_LOAD]
+        by_hand = {act.run.ended for act in jobs.by_hand}
+        lineage.reads.pop(table, None)
+        if loads:
+            lineage.writes[table] = sorted({run.ended for own in loads for run in own.runs})
+        inputs: dict[TableRef, set[int]] = defaultdict(set)
+        usual: dict[TableRef, int] = {}
+        for job, runs in (own for own in loads if own.last.sources):
+            starts = [run.started for run in runs]
+            last = next((run.started for run in reversed(runs) if run.ended not in by_hand), 0)
+            for source in job.sources:
+                inputs[source].update(starts)
+                usual[source] = max(last, usual.get(source, 0))
+        if inputs:
+            latest = usual if any(usual.values()) else {s: max(own) for s, own in inputs.items()}
+            oldest = max(latest.values()) - RETIRED_SECONDS
+            lineage.reads[table] = {s: sorted(inputs[s]) for s in inputs if latest[s] >= oldest}
     return lineage
-
-
-def _without_year(ref: TableRef) -> TableRef:
-    """A wildcard query on `events_2026*` reads the family `events_*`."""
-    return ref._replace(table=re.sub(r"(?<=\D)(?:19|20?)\d{0,6}\*$", "*", ref.table))
-
-
-def _merge(into: dict[TableRef, Sequence[int]], key: TableRef, times: Sequence[int]) -> None:
-    into[key] = sorted({*into.get(key, ()), *times})
-
-
-def _look_through(
-    table: TableRef,
-    direct: Mapping[TableRef, Mapping[TableRef, Sequence[int]]],
-    is_temporary: Callable[[TableRef], bool],
-) -> dict[TableRef, Sequence[int]]:
-    inputs: dict[TableRef, Sequence[int]] = {}
-    seen, waiting = {table}, list(direct[table].items())
-    while waiting:
-        source, times = waiting.pop()
-        passes_on = source in direct and is_temporary(source)
-        if times and not (passes_on and looks_temporary(source)):
-            _merge(inputs, source, times)
-        if passes_on and source not in seen:
-            seen.add(source)
-            waiting += ((above, _led_to(times, fills)) for above, fills in direct[source].items())
-    inputs.pop(table, None)  # an incremental model reads itself
-    return inputs
-
-
-def _led_to(reads: Sequence[int], fills: Sequence[int]) -> list[int]:
-    """Of the times that a temporary table was filled, those that these reads picked up."""
-    latest = ((read, fills[at - 1]) for read in reads if (at := bisect_right(fills, read)))
-    return [fill for read, fill in latest if read - fill <= RETIRED_SECONDS]

@@ -1,20 +1,20 @@
-"""The jobs that write tables, as one run saw them."""
+"""A job that writes or reads a table."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import NamedTuple
+from urllib.parse import urlencode
 
-from airflow_bqmeta.model.findings import Finding, could_not_check
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.model.working_tables import working_table
 
 LOAD_WINDOW = timedelta(days=35)  # holds a monthly load
 LINEAGE_WINDOW = timedelta(days=9)  # holds the same weekday of last week
+READERS_WINDOW = timedelta(days=30)
 LONGEST_JOB = timedelta(hours=24)
+SAME_WRITE = timedelta(minutes=2)  # between a job's end and its table's modified time
 
 _SAYS_TEMPORARY = re.compile(r"(?:^|_)te?mp(?:[_\d]|$)", re.IGNORECASE)
 
@@ -24,6 +24,9 @@ class JobKind(StrEnum):
     COPY = "copy"
     QUERY = "query"  # one that brings rows
     EDIT = "edit"  # UPDATE, DELETE or TRUNCATE, which is no load
+    DEFINE = "define"  # CREATE TABLE with no rows, or ALTER TABLE
+    DROP = "drop"
+    READ = "read"  # a query, as one of the tables that it read sees it
     SCRIPT = "script"
     COMMIT = "commit"  # of a transaction
     ROLLBACK = "rollback"
@@ -44,12 +47,31 @@ class Job:
     added: int | None = None  # the change in the table's rows, where that is another figure
     skipped: int | None = None
     replaces: bool = False  # the whole table, or the whole of `partition`
-    url: str | None = None
+    page: str | None = None  # its address, unless it is BigQuery's
     user: str | None = None
     dag: str | None = None
     task: str | None = None
     transfer: str | None = None  # TROCCO's definition, which runs many jobs
     transaction: str | None = None  # until it is known how that ended
+    invocation: str | None = None  # dbt's
+    is_automated: bool = False  # a scheduled query or a dashboard, whatever its account
+    place: tuple[str, str] | None = None  # the project and the location that it ran in
+    size: tuple[int, ...] = ()  # of a load that appends: the bytes that it read and wrote
+    repeats: str | None = None  # the id of a load just before it, with the same rows and bytes
+
+    @property
+    def url(self) -> str | None:
+        if not self.place:
+            return self.page
+        query = {"project": self.place[0], "j": f"bq:{self.place[1]}:{self.id}"}
+        address = urlencode(query | {"page": "queryresults"}, safe=":")
+        return f"https://console.cloud.google.com/bigquery?{address}"
+
+    @property
+    def is_by_person(self) -> bool:
+        """It is by hand if it also came at no regular time, which `TableJobs` tells."""
+        is_account = bool(self.user) and not (self.user or "").endswith("gserviceaccount.com")
+        return is_account and not (self.dag or self.task or self.is_automated)
 
     @property
     def succeeded(self) -> bool:
@@ -61,47 +83,8 @@ class Job:
 
     def describe(self) -> dict[str, str]:
         """A finding's `context["job"]`."""
-        names = ("id", "url", "user", "dag", "task")
+        names = ("id", "url", "user", "dag", "task", "invocation")
         return {name: value for name in names if (value := getattr(self, name))}
-
-
-@dataclass
-class Lineage:
-    """Which tables are built from which. Times are epoch seconds, oldest first."""
-
-    writes: dict[TableRef, Sequence[int]] = field(default_factory=dict)  # when each job ended
-    # For each table and each of its inputs, when the jobs that built one from the other began.
-    reads: dict[TableRef, dict[TableRef, Sequence[int]]] = field(default_factory=dict)
-
-
-class JobsError(NamedTuple):
-    project: str
-    check: str
-    message: str
-    severity: str = "error"
-
-
-@dataclass
-class JobLog:
-    """Keyed by monitored name, so a shard's jobs are its family's."""
-
-    loads: dict[TableRef, list[Job]] = field(default_factory=dict)  # oldest first
-    unseen: dict[TableRef, str] = field(default_factory=dict)  # why its load cannot be judged
-    # The tables that get no `ok` and no `unknown` of their own, since `errors` covers them.
-    silent: set[TableRef] = field(default_factory=set)
-    writers: dict[TableRef, Job] = field(default_factory=dict)  # of each table's present state
-    lineage: Lineage = field(default_factory=Lineage)
-    never_made: list[TableRef] = field(default_factory=list)  # they have loads, but are not there
-    errors: list[JobsError] = field(default_factory=list)
-
-    def unread(self, check: str, now: datetime) -> Iterator[Finding]:
-        """One `unknown` for each project whose jobs that check could not read."""
-        errors = [error for error in self.errors if error.check == check]
-        for project in dict.fromkeys(error.project for error in errors):
-            own = [error for error in reversed(errors) if error.project == project]
-            message = "; ".join(error.message for error in own)
-            severity = "warn" if all(error.severity == "warn" for error in own) else "error"
-            yield could_not_check(TableRef(project), check, now, message, severity)
 
 
 def monitored(ref: TableRef) -> TableRef:

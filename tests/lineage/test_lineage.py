@@ -10,7 +10,7 @@ from airflow_bqmeta.bigquery.connection import default_connection
 from airflow_bqmeta.checks.inputs import BuildOrder
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.model.findings import Cause, Finding, Status
-from airflow_bqmeta.model.jobs import JobLog, Lineage
+from airflow_bqmeta.model.job_log import JobLog, Lineage
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.policy.document import read_policy

@@ -17,14 +17,8 @@ from airflow_bqmeta.lineage.graph import Trace, build_lineage
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.findings import INPUTS, LOAD
 from airflow_bqmeta.model.job_loads import steady_name
-from airflow_bqmeta.model.jobs import (
-    LINEAGE_WINDOW,
-    Job,
-    JobKind,
-    JobLog,
-    JobsError,
-    looks_temporary,
-)
+from airflow_bqmeta.model.job_log import JobLog, JobsError
+from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, Job, JobKind, looks_temporary
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.policy.plan import Plan

@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, JobLog, monitored
+from airflow_bqmeta.model.job_log import JobLog
+from airflow_bqmeta.model.jobs import LOAD_WINDOW, Job, monitored
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.wording import count
