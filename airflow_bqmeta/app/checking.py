@@ -149,7 +149,10 @@ def _with_lacks(
     """A snapshot reports no failure, but stores what each lacks, so that gates know it."""
     session = reading.session
     plan = Plan(session.policy, (FRESHNESS, GROWTH), accepted=reading.plan.accepted)
-    judged = {r: targets_of(d.snapshot, d.history, session.now, plan) for r, d in datasets.items()}
+    judged = {
+        ref: targets_of(own.snapshot, own.history, session.now, plan, jobs=reading.jobs)
+        for ref, own in datasets.items()
+    }
     targets = [target for dataset in judged.values() for target in dataset.targets]
     evaluate(targets, plan.scope)
     if any(target.account.lacks for target in targets) and reading.read_accepts():

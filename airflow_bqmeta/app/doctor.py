@@ -21,6 +21,7 @@ from airflow_bqmeta.destinations.environment import require_channels, require_on
 from airflow_bqmeta.destinations.protocol import Destination
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import PRESENCE, Finding, RunResult, Status, keep_all
+from airflow_bqmeta.model.job_log import WITHOUT_JOBS
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.time import from_seconds
@@ -171,7 +172,8 @@ class _Doctor:
             attempt(name, partial(query, bigquery, sample), permission, without)
         for_loads = any(rule.load.enabled for rule in policy.rules)
         jobs = partial(permissions.see_all_jobs, bigquery, sample, self._session.now)
-        lost = "new tables learn nothing from past jobs" + ", and lineage is off" * policy.lineage
+        lost = "new tables learn nothing from past jobs"
+        lost += "" if policy.lineage is False else f", and {WITHOUT_JOBS}"
         see = partial(jobs, can_query=can_query, for_loads=for_loads)
         attempt("job history", see, LIST_ALL, None if for_loads else lost)
 

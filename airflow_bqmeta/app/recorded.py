@@ -14,9 +14,11 @@ from airflow_bqmeta.files.csv_history import CsvOptions, read_csv
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.findings import Finding, RunResult
 from airflow_bqmeta.model.history import last_snapshot
+from airflow_bqmeta.model.job_log import JobLog, lineage_of
 from airflow_bqmeta.model.snapshots import SnapshotSet
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.store.jobs import StoredJobs
 from airflow_bqmeta.store.recent import read_recent
 from airflow_bqmeta.store.snapshots import SnapshotsTable
 from airflow_bqmeta.store.stream import read_snapshots
@@ -78,12 +80,17 @@ def _stored(session: Session, plan: Plan) -> Iterator[DatasetTargets]:
         if not table.exists():
             return
         start = table.window_start(now, policy.calendar)
-        for history in read_recent(table, start, now, policy.projects, policy=policy.name):
+        stored, jobs = None if policy.lineage is False else StoredJobs(), None
+        read = read_recent(table, start, now, policy.projects, policy=policy.name, jobs=stored)
+        for history in read:
+            if stored and not jobs:
+                tables = stored.tables(now)
+                jobs = JobLog(tables, stored.latest_spans(), lineage_of(tables))
             if policy.skips_dataset(history.project, history.dataset):
                 continue
             snapshot, times = last_snapshot(history), history.snapshot_times
             at = from_seconds(int(times[-1])) if len(times) and not history.gone else now
-            yield targets_of(snapshot, history, at, plan)
+            yield targets_of(snapshot, history, at, plan, jobs=jobs)
             session.progress("Reading tables", len(history.tables), None)
     except BigQueryError as error:
         why = error.explain("bigquery.tables.getData")

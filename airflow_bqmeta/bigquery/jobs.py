@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, PAGE_ITEMS, BigQuery, in_url
-from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.bigquery.errors import ROLES, BigQueryError
 from airflow_bqmeta.model.job_loads import as_committed, follow
 from airflow_bqmeta.model.jobs import Job, JobKind, looks_temporary
 from airflow_bqmeta.model.json_types import Json
@@ -22,6 +22,7 @@ from airflow_bqmeta.model.row_values import mask_values
 from airflow_bqmeta.model.time import from_millis, to_millis
 
 LIST_ALL = "bigquery.jobs.listAll"
+NO_PERMISSION = f"the permission {LIST_ALL} is missing, so grant {ROLES[LIST_ALL]} on the project"
 LOADING = ("SELECT", "INSERT", "MERGE", "CREATE_TABLE_AS_SELECT", "LOAD_DATA")
 EDITING = ("UPDATE", "DELETE", "TRUNCATE_TABLE")
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, BigQuery
 from airflow_bqmeta.bigquery.jobs import EDITING, KINDS, LOADING, error_text
-from airflow_bqmeta.model.table_jobs import READ_RENEWAL
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.job_loads import settle
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, LONGEST_JOB, Job, JobKind
 from airflow_bqmeta.model.names import PROJECT_ID, TableRef
+from airflow_bqmeta.model.table_jobs import READ_RENEWAL
 from airflow_bqmeta.model.time import from_millis, from_seconds, to_seconds
 
 _LABEL = "(SELECT MAX(label.value) FROM UNNEST(labels) AS label WHERE label.key = '{}')"
@@ -228,7 +228,9 @@ def _query(
     return bigquery.query(sql, location, is_capped=False, since=since, until=until, **more)
 
 
-def _sql(template: str, project: str, location: str, statements: Sequence[str], narrowed: str = "") -> str:
+def _sql(
+    template: str, project: str, location: str, statements: Sequence[str], narrowed: str = ""
+) -> str:
     if not PROJECT_ID.fullmatch(project) or not re.fullmatch(r"[A-Za-z0-9-]+", location):
         raise InputError(f"{project!r} in {location!r} is not a place that BigQuery allows.")
     return template.format(

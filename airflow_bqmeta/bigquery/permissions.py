@@ -1,7 +1,7 @@
 """Tries our permissions without changing anything. Each says what it found, or raises."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from airflow_bqmeta.bigquery.catalog import tables_sql
@@ -10,9 +10,9 @@ from airflow_bqmeta.bigquery.connection import emulator_host
 from airflow_bqmeta.bigquery.definitions import query_columns, query_definitions, query_refreshes
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import list_jobs
-from airflow_bqmeta.bigquery.jobs_view import latest_loads, read_lineage
+from airflow_bqmeta.bigquery.jobs_view import finished_jobs, latest_loads
 from airflow_bqmeta.bigquery.partitions import read_partitions
-from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, LOAD_WINDOW
+from airflow_bqmeta.model.jobs import LOAD_WINDOW
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 
@@ -105,7 +105,7 @@ def see_all_jobs(
     if location.lower() in map(str.lower, unreachable):
         raise BigQueryError("unreachable", f"BigQuery could not list the jobs in {location}")
     if can_query:
-        read_lineage(bigquery, project, location, now - LINEAGE_WINDOW, now)
+        finished_jobs(bigquery, (project, location), now - timedelta(hours=1), now)
     if can_query and for_loads:
         list(latest_loads(bigquery, project, location, sample.datasets, now - LOAD_WINDOW, now))
     return "can see every user's jobs"

@@ -16,6 +16,7 @@ from airflow_bqmeta.model.history import (
     state_row,
     with_row,
 )
+from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.loads import loads_of, newest_writes
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.regrouping import regrouped, shard_states
@@ -73,6 +74,7 @@ def targets_of(
     *,
     has_history: bool = True,
     is_recorded: bool = True,
+    jobs: JobLog | None = None,
 ) -> DatasetTargets:
     """The tables that were asked about, and their neighbours: the others that are watched."""
     policy, scope, now = plan.policy, plan.scope, plan.policy.calendar.local(now)
@@ -109,6 +111,7 @@ def targets_of(
             has_history=has_history,
             is_recorded=is_recorded,
             last_run=history.last_run,
+            job_log=jobs,
         )
         target.skip_reason = _why_ignored(target, table, patterns, dataset, plan)
         target.is_ignored = target.skip_reason is not None

@@ -140,13 +140,20 @@ def _usual_turns(earlier: dict[int, _Turn]) -> list[_Turn]:
 
 def judge_inputs(batch: Batch) -> Judged:
     """Says nothing of a table that was too seldom built from another to have a usual order."""
-    if not batch.jobs:
-        return
-    order = BuildOrder(batch.jobs.lineage, batch.scope.calendar)
+    orders: dict[int, BuildOrder] = {}
     # Of a temporary table, the real one is judged.
     for target in (t for t in batch.asking(INPUTS) if t.shows_data and not real_table(t.ref)):
+        log, now = target.job_log, to_seconds(target.now)
+        if not (log and (span := log.span(target.ref.project)) and span.until >= now):
+            continue  # it may have been rebuilt since
+        if any(error[:2] == (target.ref.project, INPUTS) for error in log.errors):
+            continue
+        order = orders.setdefault(id(log), BuildOrder(log.lineage, target.calendar))
         inputs = order.lineage.reads.get(target.ref)
-        if not inputs or max(map(len, inputs.values())) <= FEWEST_DAYS:
+        since = now - LINEAGE_WINDOW.days * DAY
+        if not inputs or all(
+            len(t) - bisect_left(t, since) <= FEWEST_DAYS for t in inputs.values()
+        ):
             continue
         if early := order.too_early(target.ref, target.now):
             yield target, _failure(early, target, batch.scope)

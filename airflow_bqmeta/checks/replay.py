@@ -19,10 +19,11 @@ from airflow_bqmeta.model.history import (
     forget_before,
     history_start,
 )
+from airflow_bqmeta.model.job_log import JobLog, with_jobs
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, gathered
 from airflow_bqmeta.model.states import COLUMNS
-from airflow_bqmeta.model.time import HOUR
+from airflow_bqmeta.model.time import HOUR, to_seconds
 from airflow_bqmeta.policy.plan import Plan
 
 JUDGED_EVERY = timedelta(days=31)
@@ -38,7 +39,7 @@ class Histories:
     """Each dataset's history, as it grows from one snapshot to the next."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+        self._plan, self.jobs = plan, JobLog()
         self._current: dict[TableRef, DatasetHistory] = {}
         # Short-lived tables would be copied and judged at each later snapshot, to no effect.
         self._passed: dict[TableRef, dict[str, TableHistory]] = defaultdict(dict)
@@ -46,6 +47,8 @@ class Histories:
 
     def advance(self, taken: SnapshotSet) -> Iterator[tuple[Snapshot, DatasetHistory]]:
         start = history_start(taken.at, self._plan.policy.calendar)
+        if taken.spans and self._plan.policy.lineage is not False:
+            self.jobs = with_jobs(self.jobs, taken.jobs, taken.spans, to_seconds(taken.at))
         known = [ref for ref, h in self._current.items() if h.tables and (taken.whole or h.gone)]
         for snapshot in taken.with_gone(known):
             ref = snapshot.ref
@@ -59,7 +62,8 @@ class Histories:
 
     def targets(self, taken: SnapshotSet) -> list[DatasetTargets]:
         """Each table's account goes on from the snapshot before."""
-        datasets = [targets_of(*pair, taken.at, self._plan) for pair in self.advance(taken)]
+        pairs = list(self.advance(taken))
+        datasets = [targets_of(*pair, taken.at, self._plan, jobs=self.jobs) for pair in pairs]
         for dataset in datasets:
             dataset.history.accounts = dataset.history.accounts | dataset.accounts
         return datasets
@@ -107,11 +111,11 @@ def last_moment(
         latest |= {snapshot.ref: (snapshot, at) for snapshot, _ in pairs}
         if at - judged >= JUDGED_EVERY:
             judged = at
-            for dataset in (targets_of(*pair, at, plan) for pair in pairs):
+            for dataset in (targets_of(*pair, at, plan, jobs=histories.jobs) for pair in pairs):
                 evaluate(dataset.targets, plan.scope)
                 dataset.history.accounts = dataset.history.accounts | dataset.accounts
     return at, [
-        targets_of(snapshot, histories.whole(ref), seen, plan)
+        targets_of(snapshot, histories.whole(ref), seen, plan, jobs=histories.jobs)
         for ref, (snapshot, seen) in sorted(latest.items())
     ]
 
@@ -121,7 +125,7 @@ def replay(snapshot_sets: Iterable[SnapshotSet], plan: Plan, result: RunResult) 
     tally, at, lacks = Tally(plan, result), None, Lacks()
     for batch in batches(moments(snapshot_sets, plan), lambda m: state_counts(*m[1])):
         targets = [t for _, datasets in batch for dataset in datasets for t in dataset.targets]
-        evaluation = evaluate(targets, plan.scope, earlier=lacks)
+        evaluation = evaluate(targets, plan.scope, targets[-1].job_log if targets else None, lacks)
         tables.update(target.ref for target in evaluation.findings)
         for at, datasets in batch:
             matched = tally.matched  # a pattern is idle if it never matched

@@ -20,6 +20,7 @@ from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Slices
 from airflow_bqmeta.model.snapshots import VIEW, Family, TableState
 from airflow_bqmeta.model.states import NO_STATES, SLICE, States
+from airflow_bqmeta.model.table_jobs import NO_JOBS, TableJobs
 from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.demands import Demands
@@ -52,6 +53,11 @@ class Target:
     slices: Slices | None = None  # unless a rule says that only its totals count
     loads: States = field(default_factory=lambda: NO_STATES)  # see `model/loads.py`
     account: Account = NO_ACCOUNT  # up to date; `evaluate` adds what its failures lack
+    job_log: JobLog | None = None  # as it was at its moment, with the lineage of all tables
+
+    @property
+    def jobs(self) -> TableJobs:
+        return self.job_log.of(self.ref) if self.job_log else NO_JOBS
 
     @property
     def settings(self) -> Settings:

@@ -28,7 +28,7 @@ def write_csv(
     writer = csv.DictWriter(out, columns, lineterminator="\n")
     writer.writeheader()
     present: set[TableRef] = set()
-    for at, snapshots, _ in snapshot_sets:
+    for at, snapshots, *_ in snapshot_sets:
         when = {"snapshot_at": calendar.local(at).isoformat(), "insert_date": calendar.day_of(at)}
         refs = {snapshot.ref for snapshot in snapshots}
         skipped = {ref for ref in present - refs if ref.project in {r.project for r in refs}}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 
-from airflow_bqmeta.lineage.graph import RETIRED_SECONDS
+from airflow_bqmeta.model.job_log import RETIRED_SECONDS
 from airflow_bqmeta.model.jobs import Job, JobKind, looks_temporary
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.working_tables import real_table
@@ -28,7 +28,7 @@ def without_staging(
         if not (table := job.table):
             yield job
             continue
-        sources, started = set(), job.started
+        sources, started = set[TableRef](), job.started
         # dbt can finish with a copy, whose source the view omits.
         copied = [table._replace(table=f"{table.table}__dbt_tmp")] * (job.kind is JobKind.COPY)
         for source in (*job.sources, *copied):

@@ -1,9 +1,11 @@
 """A job that writes or reads a table."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from airflow_bqmeta.model.names import TableRef
@@ -85,6 +87,16 @@ class Job:
         """A finding's `context["job"]`."""
         names = ("id", "url", "user", "dag", "task", "invocation")
         return {name: value for name in names if (value := getattr(self, name))}
+
+
+class Span(NamedTuple):
+    """The time in which a project's jobs in one location have been read, in epoch seconds."""
+
+    since: int
+    until: int
+
+
+Spans = Mapping[tuple[str, str], Span]  # by project and location
 
 
 def monitored(ref: TableRef) -> TableRef:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from airflow_bqmeta.model.jobs import Job, Spans
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.periods import Period
@@ -264,6 +265,8 @@ class SnapshotSet(NamedTuple):
     at: datetime
     snapshots: Sequence[Snapshot]
     whole: bool = True  # a dataset that it lacks, of a project that it has, was gone
+    jobs: Sequence[Job] = ()  # those that the run was the first to read
+    spans: Spans | None = None  # how far it read them
 
     def with_gone(self, known: Iterable[TableRef]) -> list[Snapshot]:
         """Its snapshots, and a "gone" for each known dataset of its projects that it lacks."""

@@ -10,8 +10,11 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from airflow_bqmeta.model.history import HISTORY_DAYS
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, READERS_WINDOW, SAME_WRITE, Job, JobKind
+from airflow_bqmeta.model.states import MODIFIED, States
 from airflow_bqmeta.model.time import DAY, HOUR, to_seconds
 
 LATEST_RUNS = 30  # a series keeps so many beside those of the lineage's window; a person's, all
@@ -142,6 +145,16 @@ class TableJobs:
 
 
 NO_JOBS = TableJobs()
+
+
+def places_in(states: States, ends: Sequence[int]) -> list[int]:
+    """For each job's end, the first state that holds its write; `len(states)` if none does."""
+    slack = int(SAME_WRITE.total_seconds())
+    # A job ends a moment after its table's modified time.
+    until = states[:, MODIFIED] + slack
+    until[:-1] = np.minimum(until[:-1], (states[:-1, MODIFIED] + states[1:, MODIFIED]) // 2)
+    places: list[int] = np.maximum.accumulate(until).searchsorted(ends).tolist()
+    return places
 
 
 def writer_of(job: Job) -> tuple[str | None, ...]:

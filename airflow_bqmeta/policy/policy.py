@@ -150,8 +150,9 @@ class Policy(Section):
     """How long a run may wait for BigQuery. What it has not read by then is `unknown`."""
     trocco: bool = False
     """Also read TROCCO's transfer jobs."""
-    lineage: bool = False
-    """Learn from jobs which tables are built from which."""
+    lineage: bool | None = None
+    """By default, jobs are read where that is allowed. `true` warns where it is not, and `false`
+    reads none."""
     dbt: Annotated[
         tuple[Annotated[str, PlainValidator(values.parse_path)], ...],
         BeforeValidator(values.as_list),

@@ -13,6 +13,7 @@ from airflow_bqmeta.store.snapshots import SnapshotsTable
 
 SCHEMA, VIEW, BOOKMARK, PARTITIONING = "schema", "view", "bookmark", "partitioning"
 OLDER_STATES = "older_states"
+JOB, JOBS_READ = "job", "jobs_read"  # see `jobs.py`
 ACCOUNT = "account:"  # and a policy's name, since each policy has its own accepts and calendar
 
 _SCHEMA_KEYS = ", ',', ".join(

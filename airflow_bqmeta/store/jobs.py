@@ -10,8 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from airflow_bqmeta.model.job_log import Span, Spans
-from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, Job, JobKind
+from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, Job, JobKind, Span, Spans
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
@@ -184,7 +183,7 @@ FROM {table.rows_sql}
 WHERE snapshot_at BETWEEN @since AND @now AND last_modified_time >= @since AND fact = '{JOB}'
   AND project_id = @project AND dataset_id = @dataset AND table_id = @name
 ORDER BY job"""
-    names = {"project": ref.project, "dataset": ref.dataset, "name": ref.table}
+    names: Json = {"project": ref.project, "dataset": ref.dataset, "name": ref.table}
     jobs: list[Job] = []
     for (text,) in table.bigquery.query(sql, table.location, since=since, now=now, **names):
         with passed_over([], ""):

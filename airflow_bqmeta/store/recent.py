@@ -34,6 +34,8 @@ from airflow_bqmeta.store.facts import (
     ACCOUNT,
     BOOKMARK,
     DETAIL_SQL,
+    JOB,
+    JOBS_READ,
     OLDER_STATES,
     PARTITIONING,
     SCHEMA,
@@ -41,6 +43,7 @@ from airflow_bqmeta.store.facts import (
     passed_over,
     schema_of,
 )
+from airflow_bqmeta.store.jobs import StoredJobs, series_sql
 from airflow_bqmeta.store.migration import IS_OWN_SQL, JUDGED_SQL
 from airflow_bqmeta.store.snapshots import ROWS_SQL, WRITTEN_SQL, SnapshotsTable
 
@@ -67,21 +70,24 @@ def read_recent(
     *,
     cuts: Sequence[str] = (),
     policy: str = "",
+    jobs: StoredJobs | None = None,
 ) -> Iterator[DatasetHistory]:
     """Each dataset's history, one in memory at a time. An empty filter takes everything.
 
     `cuts` are dataset names at which the read may be split, should BigQuery find it too large.
-    `policy` is the name of the one whose last run is wanted.
+    `policy` is the name of the one whose last run is wanted. `jobs` has taken all its rows before
+    the first dataset is given.
     """
     if not table.exists():
         return
     narrowed = {"dataset_id": list(datasets), "table_id": list(tables)}
     narrowed = {column: names for column, names in narrowed.items() if names}
-    where = _WINDOW + "".join(f" AND ({c} IS NULL OR {c} IN UNNEST(@{c}s))" for c in narrowed)
+    only = "".join(f" AND ({c} IS NULL OR {c} IN UNNEST(@{c}s))" for c in narrowed)
+    of_jobs = ("" if jobs.is_whole else only) if jobs else None
     names: dict[str, Any] = {f"{column}s": own for column, own in narrowed.items()}
     query = partial(
         table.bigquery.query,
-        packed_sql(table.rows_sql, where),
+        packed_sql(table.rows_sql, _WINDOW + only, of_jobs),
         table.location,
         share=SHARE_OF_TIME,
         start=start,
@@ -92,16 +98,27 @@ def read_recent(
     )
     cuts = sorted(set(cuts))
     few = cuts[:: -(-len(cuts) // MOST_PARTS) or 1][1:]
-    for place, rows in groupby(_in_parts(query, ["", *few, _AFTER_ALL]), itemgetter(0, 1)):
+    rest = _without_jobs(_in_parts(query, ["", *few, _AFTER_ALL]), jobs)
+    for place, rows in groupby(rest, itemgetter(0, 1)):
         yield _unpacked(DatasetHistory(*place), rows)
 
 
-def packed_sql(rows: str, where: str) -> str:
+def _without_jobs(rows: Iterable[list[Any]], jobs: StoredJobs | None) -> Iterator[list[Any]]:
+    for row in rows:
+        if jobs and row[3] in (JOB, JOBS_READ):
+            jobs.take(row)
+        else:
+            yield row
+
+
+def packed_sql(rows: str, where: str, of_jobs: str | None = None) -> str:
     """A row for each part of each table of `@projects`. A dataset's own has an empty name.
 
     Numbers are packed as text, which is parsed fifty times faster than an ARRAY of STRUCT, and
     times as differences, which are shorter. Repeats of a state collapse into the first.
+    With `of_jobs`, a further condition, the jobs come first: lineage crosses datasets.
     """
+    jobs = "" if of_jobs is None else "\n  UNION ALL\n" + series_sql(rows, f"@low = ''{of_jobs}")
     codes = " ".join(f"WHEN '{name}' THEN {code}" for code, name in enumerate(_KINDS))
     is_own_run = f"table_id IS NULL AND {IS_OWN_SQL} AND {JUDGED_SQL} = 'all'"
     return f"""\
@@ -123,6 +140,7 @@ WITH recorded AS (
       {DETAIL_SQL}, NULL) AS details
   FROM {rows}
   WHERE project_id IN UNNEST(@projects) AND {where}
+    AND IFNULL(fact, '') NOT IN ('{JOB}', '{JOBS_READ}')
     AND (fact IS NULL OR fact NOT LIKE '{ACCOUNT}%' OR fact = CONCAT('{ACCOUNT}', @policy))
 ), states AS (
   SELECT project_id, dataset_id, name, part, code, slice_number, modified, row_total, size_total,
@@ -147,13 +165,17 @@ WITH recorded AS (
       CAST(row_total AS STRING), ',', CAST(size_total AS STRING), ',',
       CAST(slice_number AS STRING), ',')), CAST(code AS STRING))) AS numbers
   FROM placed
+), parts AS (
+  SELECT 1 AS section, project_id, dataset_id, name, part, cell, COUNT(numbers) AS state_count,
+    STRING_AGG(numbers, ',' ORDER BY place) AS packed_states,
+    MAX(last_listing) AS latest_listing, MAX(last_details) AS latest_details
+  FROM packed
+  GROUP BY project_id, dataset_id, name, part, cell{jobs}
 )
-SELECT project_id, dataset_id, name, part, COUNT(numbers) AS state_count,
-  STRING_AGG(numbers, ',' ORDER BY place) AS packed_states,
-  MAX(last_listing) AS latest_listing, MAX(last_details) AS latest_details
-FROM packed
-GROUP BY project_id, dataset_id, name, part, cell
-ORDER BY project_id, dataset_id, name, part, cell"""
+SELECT project_id, dataset_id, name, part, state_count, packed_states, latest_listing,
+  latest_details
+FROM parts
+ORDER BY section, project_id, dataset_id, name, part, cell"""
 
 
 def _in_parts(query: Callable[..., Iterator[list[Any]]], bounds: list[str]) -> Iterator[list[Any]]:

@@ -47,7 +47,7 @@ def changed_rows(
 ) -> list[Row]:
     """The rows that take the stored history from `before` to `after`."""
     if snapshot.error:
-        return list(_stamped(snapshot, now, [_marker(snapshot, taker, full=full)]))
+        return list(stamped(snapshot, now, [_marker(snapshot, taker, full=full)]))
     rows: list[Row] = []
     seconds = to_seconds(now)
     renews = full and 0 < before.last_full // RENEWAL < seconds // RENEWAL
@@ -69,7 +69,7 @@ def changed_rows(
     repeated = after.snapshot_times is before.snapshot_times and not full and is_marked
     if not rows and (repeated or (before.gone and snapshot.gone)):
         return []
-    return list(_stamped(snapshot, now, [_marker(snapshot, taker, full=full), *rows]))
+    return list(stamped(snapshot, now, [_marker(snapshot, taker, full=full), *rows]))
 
 
 def whole_rows(before: Snapshot, snapshot: Snapshot, now: datetime) -> Iterator[Row]:
@@ -91,7 +91,7 @@ def whole_rows(before: Snapshot, snapshot: Snapshot, now: datetime) -> Iterator[
             _partitioning(name, Slices(own.partitioning, NO_STATES, own.table_modified, total))
         )
         rows += _slice_rows(name, own.partitioning.period, own.states)
-    return _stamped(snapshot, now, rows)
+    return stamped(snapshot, now, rows)
 
 
 def schema_row(ref: TableRef, now: datetime, record: SchemaRecord, columns: Columns | None) -> Row:
@@ -99,7 +99,7 @@ def schema_row(ref: TableRef, now: datetime, record: SchemaRecord, columns: Colu
     detail: Row = {"digest": record.digest, "changes": record.changes}
     detail |= {"unread": True} if columns is None else {"columns": columns}
     row = _fact(ref.table, SCHEMA, detail)
-    return next(_stamped(Snapshot(ref.project, ref.dataset), now, [row]))
+    return next(stamped(Snapshot(ref.project, ref.dataset), now, [row]))
 
 
 def _live_rows(
@@ -206,7 +206,7 @@ def _family_row(name: str, family: Family) -> Row:
     return _table_row(family.whole) | {"table_id": name, "shard_count": family.shard_count}
 
 
-def _stamped(snapshot: Snapshot, now: datetime, rows: Iterable[Row]) -> Iterator[Row]:
+def stamped(snapshot: Snapshot, now: datetime, rows: Iterable[Row]) -> Iterator[Row]:
     stamp = {
         "snapshot_at": _time(now),
         "snapshot_id": hashlib.sha256(_time(now).encode()).hexdigest()[:16],

@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_bqmeta.bigquery.client import sql_name
 from airflow_bqmeta.incidents.events import CLOCK_SKEW
+from airflow_bqmeta.model.jobs import Job, Span
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.shards import family_name, is_family, period_of, shard_name
@@ -26,12 +27,15 @@ from airflow_bqmeta.model.time import EPOCH, from_micros, from_seconds, to_secon
 from airflow_bqmeta.model.views import ViewRecord
 from airflow_bqmeta.store.facts import (
     DETAIL_SQL,
+    JOB,
+    JOBS_READ,
     PARTITIONING,
     SCHEMA,
     VIEW,
     passed_over,
     schema_of,
 )
+from airflow_bqmeta.store.jobs import JOB_SQL, job_from, span_from
 from airflow_bqmeta.store.migration import IS_OWN_SQL, JUDGED_SQL
 from airflow_bqmeta.store.snapshots import ROWS_SQL, WRITTEN_SQL, SnapshotsTable
 
@@ -51,7 +55,8 @@ SELECT UNIX_MICROS(snapshot_at) AS micros, project_id, dataset_id, kind, table_i
     CAST(UNIX_MICROS({WRITTEN_SQL}) AS STRING), ',',
     CAST({ROWS_SQL} AS STRING), ',', CAST(IFNULL(size_bytes, 0) AS STRING), ',',
     CAST(IFNULL(UNIX_MICROS(expiration_time), 0) AS STRING), ',',
-    CAST(IFNULL(shard_count, 0) AS STRING)), {DETAIL_SQL}) AS said
+    CAST(IFNULL(shard_count, 0) AS STRING)),
+    IF(fact IN ('{JOB}', '{JOBS_READ}'), {JOB_SQL}, {DETAIL_SQL})) AS said
 FROM {table.rows_sql}
 WHERE project_id IN UNNEST(@projects) AND snapshot_at >= @first AND snapshot_at < @stop
 ORDER BY micros, project_id, dataset_id, IFNULL(table_id, ''), kind DESC,
@@ -62,11 +67,28 @@ ORDER BY micros, project_id, dataset_id, IFNULL(table_id, ''), kind DESC,
             sql, table.location, first=first, stop=stop, projects=list(projects)
         )
         for micros, own in groupby(rows, itemgetter(0)):
+            jobs: list[Job] = []
+            spans: dict[tuple[str, str], Span] = {}
             snapshots = [
                 replicas[TableRef(*place)].apply(Snapshot(*place), news)
-                for place, news in groupby(own, itemgetter(1, 2))
+                for place, news in groupby(_without_jobs(own, jobs, spans), itemgetter(1, 2))
             ]
-            yield SnapshotSet(from_micros(micros), snapshots, whole=False)
+            yield SnapshotSet(from_micros(micros), snapshots, False, jobs, spans)
+
+
+def _without_jobs(
+    rows: Iterable[list[Any]], jobs: list[Job], spans: dict[tuple[str, str], Span]
+) -> Iterator[list[Any]]:
+    for row in rows:
+        _, project, dataset, kind, name, what, said = row
+        if kind != "fact" or what not in (JOB, JOBS_READ):
+            yield row
+            continue
+        with passed_over([], ""):
+            if what == JOB:
+                jobs.append(job_from(TableRef(project, dataset, name), said))
+            else:
+                spans[project, name] = span_from(said)[1]
 
 
 def recorded_reads(

@@ -130,7 +130,7 @@ class Trocco:
             error=_FAILED.get(status, f"it ended as {status!r}") if failed else None,
             rows=item.get("transfer_record"),
             skipped=item.get("skipped_row_count"),
-            url=f"{self._address}/jobs/{item['id']}",
+            page=f"{self._address}/jobs/{item['id']}",
             transfer=label,
         )
 

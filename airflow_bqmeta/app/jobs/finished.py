@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-
 from airflow_bqmeta.app.jobs.repeats import with_repeats
 from airflow_bqmeta.app.jobs.tables import LiveTables
 from airflow_bqmeta.app.session import Session
@@ -11,11 +10,10 @@ from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import NO_PERMISSION
 from airflow_bqmeta.bigquery.jobs_view import finished_jobs
-from airflow_bqmeta.lineage.graph import lineage_of, with_jobs
 from airflow_bqmeta.lineage.staging import without_staging
 from airflow_bqmeta.model.findings import INPUTS
-from airflow_bqmeta.model.job_log import JobLog, JobsError, Span
-from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, READERS_WINDOW, Job, JobKind
+from airflow_bqmeta.model.job_log import JobLog, JobsError, lineage_of, with_jobs
+from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, READERS_WINDOW, Job, JobKind, Span
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.table_jobs import writer_of
 from airflow_bqmeta.model.time import HOUR, from_seconds, to_seconds
@@ -38,7 +36,7 @@ class FinishedJobs:
     ) -> None:
         self._session, self._plan, self._tables, self._log = session, plan, tables, log
         self._records, self._now = records, session.now
-        self.stored = StoredJobs(is_whole=not plan.gate or INPUTS in plan.checks)
+        self.stored = StoredJobs(is_whole=not plan.scope.patterns or INPUTS in plan.checks)
         self.new: list[Job] = []
         self.spans: dict[Place, Span] = {}
 
@@ -62,7 +60,8 @@ class FinishedJobs:
 
     def _read(self, bigquery: BigQuery, place: Place) -> list[Job]:
         now, known, datasets = self._now, self._log.spans.get(place), []
-        since = now - (LINEAGE_WINDOW if self._plan.gate else READERS_WINDOW)
+        has_readers = self.stored.is_whole and not self._plan.gate
+        since = now - (READERS_WINDOW if has_readers else LINEAGE_WINDOW)
         if known and known.until > to_seconds(now - READERS_WINDOW):
             since = from_seconds((known.until - REREAD) // HOUR * HOUR)
         else:

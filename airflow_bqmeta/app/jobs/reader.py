@@ -1,4 +1,4 @@
-"""Reads the jobs that a run's checks need: once, after the live metadata."""
+"""Reads the jobs that the `load` check needs: once, after the live metadata."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,58 +9,39 @@ from airflow_bqmeta.app.jobs.search import MOST_PAGES, KeptCounts, LoadSearch, W
 from airflow_bqmeta.app.jobs.tables import LiveTables
 from airflow_bqmeta.app.jobs.trocco import read_transfers
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.bigquery.errors import ROLES, BigQueryError
-from airflow_bqmeta.bigquery.jobs import LIST_ALL, child_jobs, get_job
-from airflow_bqmeta.bigquery.jobs_view import read_lineage
-from airflow_bqmeta.checks.load import SAME_WRITE
-from airflow_bqmeta.lineage.graph import Trace, build_lineage
+from airflow_bqmeta.bigquery.errors import BigQueryError
+from airflow_bqmeta.bigquery.jobs import NO_PERMISSION, child_jobs, get_job
 from airflow_bqmeta.model.errors import InputError
-from airflow_bqmeta.model.findings import INPUTS, LOAD
+from airflow_bqmeta.model.findings import LOAD
 from airflow_bqmeta.model.job_loads import steady_name
 from airflow_bqmeta.model.job_log import JobLog, JobsError
-from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, Job, JobKind, looks_temporary
+from airflow_bqmeta.model.jobs import SAME_WRITE, Job, JobKind, looks_temporary
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.policy.scope import Scope
 from airflow_bqmeta.trocco.api import TroccoError
 
 TRANSFER_RETIRED = timedelta(days=2)
 
-_NO_PERMISSION = f"the permission {LIST_ALL} is missing, so grant {ROLES[LIST_ALL]} on the project"
 # A bare id, the console's `project:location.id`, or `project:location:id` as Airflow pushes it.
 _JOB_ID = re.compile(r"(?:(.+):([A-Za-z0-9-]+)[.:])?([A-Za-z0-9_-]{1,1024})")
 
 
-def read_jobs(
-    session: Session,
-    plan: Plan,
-    snapshots: Mapping[TableRef, Snapshot],
-    job_id: str | None,
-    *,
-    stores: bool,
-) -> JobLog | None:
-    """None when no check needs jobs. What could not be read is in the log's `errors`."""
-    reader, policy = _JobReader(session, plan.scope, snapshots, stores=stores), session.policy
-    if needs_loads := LOAD in plan.checks and any(rule.load.enabled for rule in policy.rules):
+def read_loads(
+    session: Session, plan: Plan, tables: LiveTables, job_id: str | None, *, stores: bool
+) -> JobLog:
+    """What could not be read is in the log's `errors`."""
+    reader = _JobReader(session, plan.scope, tables, stores=stores)
+    if LOAD in plan.checks and any(rule.load.enabled for rule in session.policy.rules):
+        reader.log.has_loads = True
         reader.read_loads(job_id)
-    if needs_lineage := INPUTS in plan.checks and policy.lineage:
-        reader.read_lineage()
-    return reader.log if needs_loads or needs_lineage else None
+    return reader.log
 
 
 class _JobReader:
-    def __init__(
-        self,
-        session: Session,
-        scope: Scope,
-        snapshots: Mapping[TableRef, Snapshot],
-        *,
-        stores: bool,
-    ) -> None:
+    def __init__(self, session: Session, scope: Scope, tables: LiveTables, *, stores: bool) -> None:
         self._session, self._scope, self._stores = session, scope, stores
-        self._tables = LiveTables(scope, snapshots)
-        self._monitored = self._tables.monitored
+        self._tables, self._monitored = tables, tables.monitored
         self._policy, self._now = session.policy, session.now
         self.log = JobLog()
 
@@ -84,26 +65,6 @@ class _JobReader:
         for ref in wanted:  # a shard that is named in full is judged on its own
             if (family := self._monitored(ref)) != ref:
                 log.loads[ref] = [job for job in log.loads.get(family, ()) if job.table == ref]
-
-    def read_lineage(self) -> None:
-        def read(place: tuple[str, str]) -> tuple[list[Trace], dict[TableRef, Job]] | BigQueryError:
-            try:
-                return read_lineage(bigquery, *place, self._now - LINEAGE_WINDOW, self._now)
-            except BigQueryError as error:
-                return error
-
-        bigquery, traces = self._session.bigquery, []
-        places = self._tables.places()
-        for (project, location), answer in zip(places, bigquery.map(read, places), strict=True):
-            if not isinstance(answer, BigQueryError):
-                traces += answer[0]
-                for ref, job in answer[1].items():
-                    self._note_writer(ref, job)
-            elif answer.is_denied:  # the other checks are whole without it
-                self._error(project, INPUTS, f"has no lineage: {_NO_PERMISSION}", "warn")
-            else:
-                self._error(project, INPUTS, f"its jobs in {location} could not be read: {answer}")
-        self.log.lineage = build_lineage(traces, self._tables.is_temporary, self._monitored)
 
     def _without_excluded(self, job: Job) -> Job:
         return replace(job, error=self._scope.without_excluded(job.error)) if job.error else job
@@ -154,7 +115,7 @@ class _JobReader:
                 jobs += search.run()
             except BigQueryError as error:
                 self.log.silent.update(ref for ref in wanted if self._monitored(ref) in sought)
-                why = _NO_PERMISSION if error.is_denied else error
+                why = NO_PERMISSION if error.is_denied else error
                 self._error(project, LOAD, f"its loads could not be checked: {why}")
             self.log.unseen |= search.unseen
             loads = self._tables.loads(jobs)

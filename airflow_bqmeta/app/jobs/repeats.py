@@ -61,7 +61,7 @@ def _to_read(
     ends = sorted(ends + [to_seconds(job.last_active) for job in new])
     gaps = [later - earlier for earlier, later in pairwise(ends)]
     whole = known.with_jobs(new, now) if any(job.is_by_person for job in new) else known
-    for earlier, job in pairwise([stored[-1].last if stored else None, *new]):
+    for earlier, job in zip([stored[-1].last if stored else None, *new], new, strict=False):
         gap = (job.last_active - earlier.last_active).total_seconds() if earlier else None
         is_close = gap is not None and 0 <= gap <= LONGEST_GAP
         if is_close and 4 * (sum(g <= FAR_CLOSER * (gap or 0) for g in gaps) - 1) < len(gaps):

@@ -13,7 +13,7 @@ from airflow_bqmeta.policy.scope import Scope
 
 class LiveTables:
     def __init__(self, scope: Scope, snapshots: Mapping[TableRef, Snapshot]) -> None:
-        self._scope, self._snapshots = scope, snapshots
+        self._scope, self._snapshots = scope, dict(snapshots)
 
     def monitored(self, ref: TableRef) -> TableRef:
         """The name that findings use: the family's for a shard, else the table's own."""
@@ -62,6 +62,18 @@ class LiveTables:
 
     def loads(self, jobs: Iterable[Job]) -> dict[TableRef, list[Job]]:
         return loads_by_table(jobs, self.is_temporary, self.monitored)
+
+    def has_dataset(self, ref: TableRef) -> bool:
+        return TableRef(ref.project, ref.dataset) in self._snapshots
+
+    def datasets(self) -> list[str]:
+        return sorted({ref.dataset for ref in self._snapshots})
+
+    def matching(self, ref: TableRef) -> list[TableRef]:
+        """The table itself, and for a wildcard the plain tables that it takes in."""
+        snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))
+        names = snapshot.tables if snapshot and ref.table.endswith("*") else ()
+        return [ref, *(ref._replace(table=n) for n in names if n.startswith(ref.table[:-1]))]
 
     def location(self, ref: TableRef) -> str | None:
         snapshot = self._snapshots.get(TableRef(ref.project, ref.dataset))

@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from airflow_bqmeta.app.event_log import EventLog
-from airflow_bqmeta.app.jobs.reader import read_jobs
+from airflow_bqmeta.app.jobs.finished import FinishedJobs
+from airflow_bqmeta.app.jobs.reader import read_loads
+from airflow_bqmeta.app.jobs.tables import LiveTables
 from airflow_bqmeta.app.live.dataset_facts import add_facts
 from airflow_bqmeta.app.live.day_one import DayOne
 from airflow_bqmeta.app.live.definitions import DefinitionReader
@@ -20,13 +22,15 @@ from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.model.findings import CHECK_NAMES, PRESENCE
+from airflow_bqmeta.model.findings import CHECK_NAMES, INPUTS, PRESENCE
 from airflow_bqmeta.model.history import DatasetHistory, advance, keep_denied
+from airflow_bqmeta.model.jobs import Job, JobKind
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import VIEW, gathered
 from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.store.jobs import job_rows, stored_writes
 from airflow_bqmeta.store.recent import read_recent
 from airflow_bqmeta.store.rows import Taker, changed_rows, needs_full_snapshot
 from airflow_bqmeta.store.stream import last_snapshot_before
@@ -70,7 +74,12 @@ class Reading:
         self._learns = depth is Depth.RECORD or any(own.learns for own in demands())
         self.needs_history = depth is Depth.RECORD or any(own.needs_history for own in demands())
         self.doubts.read_first(first, snapshots)
-        self.jobs = read_jobs(session, plan, snapshots, job_id, stores=depth is Depth.RECORD)
+        live, records = LiveTables(plan.scope, snapshots), depth is Depth.RECORD
+        self.jobs = read_loads(session, plan, live, job_id, stores=records)
+        needs_jobs = depth >= Depth.CHECK and (self._learns or INPUTS in plan.checks)
+        self._finished, self._new_jobs = None, list[Job]()
+        if needs_jobs and session.policy.lineage is not False:
+            self._finished = FinishedJobs(session, plan, live, self.jobs, records=records)
         if plan.checks and (self._learns or self.needs_history):
             self.read_accepts()
 
@@ -78,6 +87,7 @@ class Reading:
         """Each dataset's snapshot, with its history from before that."""
         total = sum(snapshot.table_count for snapshot in self._snapshots.values())
         for batch in batches(self._pairs(), _state_counts):
+            self._add_jobs()
             self._add_details(batch)
             yield batch
             self.session.progress("Checking tables", sum(s.table_count for s, _ in batch), total)
@@ -92,6 +102,7 @@ class Reading:
             self.plan,
             has_history=is_recorded or (self.depth >= Depth.CHECK and not self.history_error),
             is_recorded=is_recorded,
+            jobs=self.jobs,
         )
 
     def read_accepts(self) -> bool:
@@ -117,6 +128,15 @@ class Reading:
             now, is_full = self.session.now, self._is_first_today(before)
             self.rows.add(changed_rows(before, after, dataset.snapshot, now, taker, full=is_full))
 
+    def writes_of(self, ref: TableRef, since: datetime) -> list[Job]:
+        """After its batch: each job that wrote a table or failed to, oldest first."""
+        if not self.jobs.of(ref).series:
+            return []
+        stored = stored_writes(self.session.snapshots_table, ref, since, self.session.now)
+        new = (job for job in self._new_jobs if job.table == ref and job.kind is not JobKind.READ)
+        jobs = {job.id: job for job in (*stored, *new) if job.last_active >= since}
+        return sorted(jobs.values(), key=lambda job: job.last_active)
+
     def off_since(self) -> datetime | None:
         """The last run's time, if that was long ago."""
         last = from_seconds(self._last_run)
@@ -138,6 +158,17 @@ class Reading:
                 "So this gate cannot tell an edit of labels from a write there."
             )
         yield from self._day_one.notes()
+
+    def _add_jobs(self) -> None:
+        """Once. The history gives its jobs before its first dataset."""
+        finished, self._finished, session = self._finished, None, self.session
+        if finished and (session.policy.lineage or not self.history_error):
+            finished.read()
+            self._new_jobs = finished.new
+            self.unreadable_rows += finished.stored.unreadable_rows
+            if self.depth is Depth.RECORD and not self.history_error:  # or it may have them
+                name = session.policy.name
+                self.rows.add(job_rows(finished.new, finished.spans, name, session.now))
 
     def _is_first_today(self, before: DatasetHistory) -> bool:
         return needs_full_snapshot(before, self.session.now, self.plan.policy.calendar)
@@ -208,6 +239,7 @@ class Reading:
                 self.tables.only_tables,
                 cuts=[ref.dataset for ref in self._snapshots],
                 policy=policy.name,
+                jobs=self._finished.stored if self._finished else None,
             )
 
 

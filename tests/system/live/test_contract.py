@@ -21,7 +21,7 @@ from airflow_bqmeta.bigquery.definitions import (
 )
 from airflow_bqmeta.bigquery.errors import QUEUED, BigQueryError
 from airflow_bqmeta.bigquery.jobs import child_jobs, get_job, list_jobs
-from airflow_bqmeta.bigquery.jobs_view import latest_loads, read_lineage
+from airflow_bqmeta.bigquery.jobs_view import finished_jobs, latest_loads
 from airflow_bqmeta.bigquery.partitions import read_data_times, read_partitions
 from airflow_bqmeta.bigquery.tables import get_table, list_tables
 from airflow_bqmeta.checks.lateness.limits import EDIT_SECONDS
@@ -210,7 +210,9 @@ def test_a_load_job_is_found_with_its_figures(scratch):
     assert job in [j for page in list_jobs(scratch.bigquery, project, *span) for j in page.jobs]
     latest = latest_loads(scratch.bigquery, project, location, [scratch.dataset.dataset], *span)
     assert [entry.job.id for entry in latest if entry.job.table == job.table] == [job.id]
-    assert read_lineage(scratch.bigquery, project, location, *span)[1][job.table].id == job.id
+    assert job.id in [
+        own.id for own in finished_jobs(scratch.bigquery, (project, location), *span)[0]
+    ]
 
 
 @pytest.mark.live  # the sandbox runs no scripts
