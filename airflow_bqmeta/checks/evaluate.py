@@ -25,6 +25,7 @@ from airflow_bqmeta.checks.recovery import with_recovery
 from airflow_bqmeta.checks.rows import judge_rows
 from airflow_bqmeta.checks.schema import judge_schemas
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.checks.writers.naming import with_writer
 from airflow_bqmeta.model.findings import (
     FRESHNESS,
     GROWTH,
@@ -129,7 +130,7 @@ def evaluate(
                 else:
                     doubts.append(Doubt(Read.TABLE, target))
             if finding:
-                add(found[target], with_recovery(finding, target))
+                add(found[target], with_writer(with_recovery(finding, target), target))
                 if finding.status is Status.FAIL:
                     failures[target].append(finding)
     for target, own in found.items():

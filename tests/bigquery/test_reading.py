@@ -52,7 +52,8 @@ def test_every_location_is_read_and_no_wildcard_is_asked_for(shop, cli, sandbox)
     assert (statuses(result), result["exit"], result["summary"]["tables"]) == (SHOP, 1, 5)
     assert not any("*" in r.path or "%2A" in r.path for r in sandbox.requests)
     for query in (r.body for r in sandbox.requests if r.method_id == "bigquery.jobs.query"):
-        assert query["labels"] and query["maximumBytesBilled"]
+        assert query["labels"]
+        assert ("maximumBytesBilled" in query) != ("INFORMATION_SCHEMA.JOBS" in query["query"])
 
 
 @pytest.mark.parametrize("right", ["bigquery.tables.getData", "bigquery.jobs.create", None])
