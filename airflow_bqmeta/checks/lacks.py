@@ -12,10 +12,11 @@ import numpy as np
 from airflow_bqmeta.checks.growth.check import left_to_freshness
 from airflow_bqmeta.checks.growth.damage import all_in_words, owed_by, standing
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
+from airflow_bqmeta.checks.learning.stats import Flags
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, Lack, Need, Status
 from airflow_bqmeta.model.history import HISTORY_DAYS
-from airflow_bqmeta.model.states import MODIFIED, ROWS, SLICE
+from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SLICE
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import about, duration
 
@@ -72,10 +73,12 @@ def _learns_lateness(target: Target) -> bool:
 
 
 def _still_lacking(lack: Lack, target: Target, findings: list[Finding]) -> Lack | None:
-    if lack.need in _NO_DATA and _data_came(lack, target):
-        return None
     check = target.demands.late_check if lack.is_late else GROWTH
     place = next((n for n, finding in enumerate(findings) if finding.check == check), None)
+    if lack.need in _NO_DATA and _data_came(lack, target):
+        if place is not None and findings[place].status is Status.LEARNING:  # after a long stop
+            findings[place] = replace(findings[place], status=Status.OK, days_left=0)
+        return None
     is_judged = _learns_lateness(target) if lack.is_late else target.demands.learns_loads
     if place is None or not is_judged:
         return lack
@@ -90,19 +93,29 @@ def _still_lacking(lack: Lack, target: Target, findings: list[Finding]) -> Lack 
 def _data_came(lack: Lack, target: Target) -> bool:
     loads = target.loads
     is_new = loads[:, MODIFIED] > lack.since
+    is_new &= ~_are_losses(target)
     if lack.need is Need.NEW_ROWS:
         is_new &= np.append(False, np.diff(loads[:, ROWS : SLICE + 1], axis=0).any(axis=1))
         is_new &= loads[:, ROWS] > 0
     return bool(is_new.any())
 
 
+def _are_losses(target: Target) -> Flags:
+    """The writes that took rows away against the table's habits. None of them was its load."""
+    times = [entry.seen for entry in target.account.entries if entry.is_fault]
+    rows, slices, seen = target.loads[:, [ROWS, SLICE, SEEN]].T
+    is_fall: Flags = np.append(False, (np.diff(rows) < 0) & (np.diff(slices) == 0))
+    return is_fall & np.isin(seen, times)
+
+
 def _until_data(lack: Lack, finding: Finding, target: Target) -> tuple[Finding, Lack | None]:
     if finding.status not in _PASSING:
         return finding, lack
     age = to_seconds(target.now) - lack.since
-    if age < FADES:
+    has_lost = (target.loads[_are_losses(target), MODIFIED] > lack.since).any()
+    if age < FADES and not has_lost:
         return finding, None
-    what = "a write" if lack.need is Need.WRITE else "new rows"
+    what = "a write" if lack.need is Need.WRITE and not has_lost else "new rows"
     message = (
         f"has been waiting for {what} since {target.moment(from_seconds(lack.since))}, "
         f"{duration(timedelta(seconds=age))} ago"

@@ -132,6 +132,7 @@ class Books:
             return self.learn(like, new)
         is_owed = any(debt.seen == last.seen for debt in self.debts.values())
         was_first = last.seen - self.start <= gap + DAY and is_owed and last.size != 1
+        was_first &= new.move is not Move.DOUBLING  # no table doubles each month by design
         is_periodic = any(low * DAY <= gap <= high * DAY for low, high in CALENDAR_GAPS)
         return is_periodic and (last.seen in usual or was_first) and self.learn([last], new)
 

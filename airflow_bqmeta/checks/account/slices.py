@@ -1,7 +1,8 @@
 """The account of a table with slices. Each slice should keep the rows that it has."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -37,6 +38,10 @@ class _Change(NamedTuple):
     rows: int
     first: int  # the count before `before`, or 0
     age: int  # from the end of its period to this write
+    sound: Callable[[], Slices] | None = None  # all slices before it, as they would be undamaged
+
+    def usual(self, back: int = 0, least: int = 1) -> float:
+        return self.sound().usual_rows(self.number - back, least) if self.sound else 0
 
     @property
     def lost(self) -> int:
@@ -46,7 +51,9 @@ class _Change(NamedTuple):
 def follow_slices(books: Books, slices: Slices, since: int, looked: Ints) -> None:
     """Enters the changes that snapshots saw after `since`. `looked` has their times."""
     for seen, changes in groupby(_changes(books, slices, since), lambda change: change.seen):
-        new = [left for change in changes if (left := _after_repair(books, slices, change))]
+        sound = cache(partial(_without_damage, slices, [*books.debts.values()], seen - 1))
+        own = (change._replace(sound=sound) for change in changes)
+        new = [left for change in own if (left := _after_repair(books, slices, change))]
         if not new:
             continue
         before = int(looked[max(looked.searchsorted(seen) - 1, 0)])
@@ -56,6 +63,12 @@ def follow_slices(books: Books, slices: Slices, since: int, looked: Ints) -> Non
             _enter_losses(books, slices, losses)
         for change in (change for change in new if change.rows >= DOUBLED[0] * change.before > 0):
             _enter_doubling(books, slices, change)
+
+
+def _without_damage(slices: Slices, debts: Sequence[Debt], seen: int) -> Slices:
+    states, good = slices.as_of(seen).latest.copy(), {debt.number: debt.good for debt in debts}
+    states[:, ROWS] = [good.get(*own) for own in states[:, [SLICE, ROWS]].tolist()]
+    return Slices(slices.partitioning, states)
 
 
 def write_off_expired(books: Books, slices: Slices, now: int) -> None:
@@ -98,17 +111,32 @@ def _after_repair(books: Books, slices: Slices, change: _Change) -> _Change | No
     if debt.move is Move.GAP:
         is_whole = 4 * rows > good
     elif debt.owed > 0:
-        is_whole = rows >= good - near or _takes_back(slices, change._replace(before=good, first=0))
+        is_whole = rows >= good - near or _was_too_large(change._replace(before=good))
     else:
-        had_late_rows = change.age - (change.at - debt.at) < LATE_ROWS
-        is_whole = rows <= (ODD * good if had_late_rows else good + near)
+        is_young = change.age - (change.at - debt.at) < LATE_ROWS
+        is_whole = rows <= good + near or (
+            is_young and rows <= ODD * good and _gets_late_rows(slices, change)
+        )
     left = None if is_whole else debt._replace(rows=rows, owed=good - rows)
     if change.lost * debt.owed < 0:
         books.repay(debt, change.seen, change.at, left)
     elif left:
         books.debts[debt.number] = left
+    if debt.owed > 0 and rows == 2 * change.before > (1 + SMALL_OF_SLICE) * good:
+        _charge(books, change, Move.DOUBLING, good, 0.5, is_sure=True)
+        return None
     has_overshot = is_whole and (rows < good - near) == (debt.owed < 0) and debt.move != Move.GAP
     return change._replace(before=good, first=0) if has_overshot else None
+
+
+def _gets_late_rows(slices: Slices, change: _Change) -> bool:
+    """Whether the slices before this one mostly grew after their first count."""
+    numbers, firsts = np.unique(slices.states[:, SLICE], return_index=True)
+    own = firsts[(numbers < change.number) & (slices.states[firsts, SEEN] > slices.states[0, SEEN])]
+    assert change.sound
+    earlier = slices.states[own[-8:]]
+    grew = change.sound().rows_of(earlier[:, SLICE]) > earlier[:, ROWS]
+    return len(grew) < 3 or 2 * int(grew.sum()) >= len(grew)
 
 
 def _beyond_retention(
@@ -127,7 +155,8 @@ def _beyond_retention(
     if seen - max(starts) < least_age:
         at_pace = _age_at_pace(books, slices, seen, at, waited)
         is_purge = any(at_pace > seen - start for start in starts) and _are_oldest(slices, gone)
-        least_age = least_age if is_purge else min(least_age, at_pace)
+        if not is_purge and (books.has_retention or _are_oldest(slices, gone[:1])):
+            least_age = min(least_age, at_pace)
         if _are_oldest(slices, gone) and len(gone) <= _room_made(books, slices, seen, at):
             least_age = 0
     retired = [c.number for c, start in zip(gone, starts, strict=True) if seen - start >= least_age]
@@ -194,7 +223,7 @@ def _enter_losses(books: Books, slices: Slices, losses: list[_Change]) -> None:
             good = debt.good if debt else change.before
             is_sure = good - change.rows >= SMALL_OF_SLICE * good
             is_sure |= owed >= SMALL_OF_TABLE * (total + owed)
-            is_sure &= bool(debt) or len(faults) > 1 or not _may_take_back(slices, change)
+            is_sure &= bool(debt) or len(faults) > 1 or not _may_take_back(change)
             _charge(books, change, move, good, _size(move, change, own), is_sure=is_sure)
 
 
@@ -207,8 +236,8 @@ def _beyond_habit(books: Books, move: Move, losses: list[_Change]) -> list[_Chan
     seen = losses[0].seen
     watched = min(seen - books.start, LATELY) / DAY
     is_frequent = len(books.habits(move, seen - LATELY)) >= max(2, SHRINKING_SHARE * watched)
-    partial = sum(change.rows > 0 for change in losses)
-    is_too_soon = seen - books.start < FIRST_WEEK and (partial > 2 or move is Move.NEW_SLICE_LOSS)
+    in_part = sum(change.rows > 0 for change in losses)
+    is_too_soon = seen - books.start < FIRST_WEEK and (in_part > 2 or move is Move.NEW_SLICE_LOSS)
     losses = sorted(losses, key=lambda change: -_size(move, change, losses))
     for place, change in enumerate(losses):
         entry = Entry(seen, change.at, move, _size(move, change, losses))
@@ -226,30 +255,31 @@ def _takes_back(slices: Slices, change: _Change) -> bool:
     """Whether the count before was the wrong one, as after a load that ran twice."""
     if not change.rows:
         return False
-    if abs(change.rows - change.first) <= SAME_COUNT * change.rows < change.lost:
-        return True
-    return change.before > 1.5 * change.rows and not change.first and _was_too_large(slices, change)
+    earlier = slices.as_of(change.seen - 1).states
+    had_it = change.rows in earlier[earlier[:, SLICE] == change.number, ROWS]
+    if had_it or abs(change.rows - change.first) <= SAME_COUNT * change.rows < change.lost:
+        return _is_nearer_usual(change) or not change.usual()  # or else a fault came again
+    return not change.first and _was_too_large(change)
 
 
-def _was_too_large(slices: Slices, change: _Change) -> bool:
+def _was_too_large(change: _Change) -> bool:
     """By its weekday, and by the slice before it, since a table may be on the rise."""
-    known, number = slices.as_of(change.seen - 1), change.number
-    usual, usual_before = known.usual_rows(number), known.usual_rows(number - 1)
-    rise = known.rows_of(np.array([number - 1]))[0] / (usual_before or math.inf)
-    return change.before > 1.6 * usual * max(rise, 1) > 0 and _is_nearer_usual(slices, change)
+    assert change.sound
+    if change.before <= 1.5 * change.rows:
+        return False
+    rise = change.sound().rows_of(np.array([change.number - 1]))[0] / (change.usual(1) or math.inf)
+    return change.before > 1.6 * change.usual() * max(rise, 1) > 0 and _is_nearer_usual(change)
 
 
-def _is_nearer_usual(slices: Slices, change: _Change) -> bool:
-    usual = slices.as_of(change.seen - 1).usual_rows(change.number)
-    return change.rows * change.before > usual**2 > 0 if change.lost > 0 else False
+def _is_nearer_usual(change: _Change) -> bool:
+    return change.lost > 0 and change.rows * change.before > change.usual() ** 2 > 0
 
 
-def _may_take_back(slices: Slices, change: _Change) -> bool:
+def _may_take_back(change: _Change) -> bool:
     """Half of a first count, with some late rows, is what is left of a load that ran twice."""
-    was_usual = change.before < 1.15 * slices.as_of(change.seen - 1).usual_rows(change.number)
-    most = 0.52 if was_usual else 0.65
+    most = 0.52 if change.before < 1.15 * change.usual() else 0.65
     is_half = not change.first and 0.49 < change.rows / change.before < most
-    return is_half or (change.before > ODD * change.rows and _is_nearer_usual(slices, change))
+    return is_half or (change.before > ODD * change.rows and _is_nearer_usual(change))
 
 
 def _enter_doubling(books: Books, slices: Slices, change: _Change) -> None:
@@ -258,14 +288,13 @@ def _enter_doubling(books: Books, slices: Slices, change: _Change) -> None:
     is_exact, known = rows % before == 0, slices.as_of(change.seen)
     if before < FEWEST_ROWS or not (is_exact or rows < DOUBLED[1] * before):
         return
-    usual = slices.as_of(change.seen - 1).usual_rows(
-        change.number, least=2 if change.age < FILLING else 1
-    )
+    usual = change.usual(least=2 if change.age < FILLING else 1)
     was_whole = ODD * before >= usual > 0 and rows >= (DOUBLED[0] if not is_exact else ODD) * usual
+    is_back = abs(rows - change.first) <= SAME_COUNT * rows
     if change.age < FILLING:
         if not was_whole or np.count_nonzero(known.states[:, SLICE] == change.number) > 3:
             return
-    elif not (was_whole or rows == 2 * before) or abs(rows - change.first) <= SAME_COUNT * rows:
+    elif not (was_whole or rows == 2 * before) or (is_back and not was_whole):
         return
     entry = Entry(change.seen, change.at, Move.DOUBLING, 0.5)
     if books.is_habit(entry):

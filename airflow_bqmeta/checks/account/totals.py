@@ -40,6 +40,7 @@ class _Write(NamedTuple):
     times: Ints
     largest_gain: int  # in the whole window
     loads: int  # how many usual loads it may hold
+    overdue: int  # or more, if the loader has caught up
 
     @property
     def change(self) -> int:
@@ -76,15 +77,14 @@ def _write_at(books: Books, states: States, place: int) -> _Write:
     if faults:
         sound = sound[~np.isin(earlier[sound + 1, SEEN], [*faults])]
     largest, sound = int(changes[sound].max(initial=0)), sound[-RECENT_CHANGES:]
-    times, loads = earlier[sound + 1, MODIFIED], 1
+    times, loads, due = earlier[sound + 1, MODIFIED], 1, 1.0
     if len(times) > 2:
         gap = max(np.sort(np.diff(times))[len(times) // 2 - 1], 1)
         due, due_before = ((t - times[-1]) / gap + 0.15 for t in (at, earlier[-1, MODIFIED]))
         loads = max(int(due) - int(due_before), 0)
     before = int(earlier[-1, ROWS])
-    return _Write(
-        seen, at, before, rows, earlier, changes[sound], earlier[sound, ROWS], times, largest, loads
-    )
+    sound_ones = changes[sound], earlier[sound, ROWS], times
+    return _Write(seen, at, before, rows, earlier, *sound_ones, largest, loads, int(due))
 
 
 def _are_dips(states: States) -> Flags:
@@ -109,14 +109,9 @@ def _enter(books: Books, write: _Write) -> None:
     if debt and write.change * debt.owed > 0:
         if not _repays(books, debt, write):
             return
-        # It may have gone too far, as when a table that doubled is then emptied.
-        gained_since = abs(write.before - debt.rows)  # these too may have come twice
-        whole = write.before + debt.owed
-        is_far = abs(write.rows - whole) > NEAR * whole + debt.slack + gained_since
-        is_known = debt.owed < 0 or debt.first_seen == debt.seen
-        if WHOLE_TABLE in books.debts or not ((is_far and is_known) or not write.rows):
+        if not (beyond := _beyond_repair(books, debt, write)):
             return
-        write = write._replace(before=whole)
+        write = beyond
     if write.change < 0:
         _enter_loss(books, write)
     elif (is_sure := _has_doubled(books, write)) or (not debt and _was_constant(write)):
@@ -125,6 +120,22 @@ def _enter(books: Books, write: _Write) -> None:
             books.note_habit(entry)
         else:
             _charge(books, write, entry, is_sure=is_sure)
+
+
+def _beyond_repair(books: Books, debt: Debt, write: _Write) -> _Write | None:
+    """What is left of a write that went too far, as when a table that doubled is then emptied."""
+    whole = write.before + debt.owed
+    beyond = write._replace(before=whole)
+    if WHOLE_TABLE in books.debts:
+        return None
+    is_twice = 0 <= write.rows - 2 * write.before <= 1.25 * write.usual_change(0.9)
+    if is_twice and beyond.change > SMALL_OF_STATIC * whole:
+        _charge(books, beyond, Entry(write.seen, write.at, Move.DOUBLING, 0.5), is_sure=True)
+        return None
+    gained = abs(whole - debt.good)  # since the damage; these rows may have been wrong too
+    is_far = abs(beyond.change) > NEAR * whole + debt.slack + min(gained, whole / 10)
+    is_known = debt.owed < 0 or debt.first_seen == debt.seen
+    return beyond if (is_far and is_known) or not write.rows else None
 
 
 def _is_lost_too(books: Books, write: _Write) -> bool:
@@ -147,14 +158,15 @@ def _repays(books: Books, debt: Debt, write: _Write) -> bool:
     if way * write.change <= 1.25 * largest and not is_exact:
         return False
     # It counts as whole if it would be so beside any usual load, or as a write of its own.
-    least = 0 if way > 0 and write.rows >= debt.good else write.usual_change(0.5 - way / 2)
+    least = 0 if way > 0 and write.rows >= debt.good else write.usual_change(0 if way > 0 else 0.9)
     least *= write.loads if way < 0 else 1
     left = way * (debt.owed - write.change + least)
     near = WINDOW_LOSS[1] if _often_shrinks(books, write) else NEAR  # a window moves meanwhile
     is_whole = left <= max(near * abs(debt.owed), FEWEST_ROWS - 1) + debt.slack
     if way < 0:  # the day's load may have come twice too
-        load = 2 * changes.max(initial=0)
-        is_whole |= left <= load or write.rows <= write.before / 2 + load
+        load = 2 * max(write._replace(loads=1).usual_change(0.9), 0)
+        is_whole |= left <= load * max(write.overdue / 2, 1)
+        is_whole |= debt.seen == debt.first_seen and write.rows <= write.before / 2 + load
     owed = way * max(way * (debt.owed - write.change + write.usual_change(0.5)), 1)
     books.repay(debt, write.seen, write.at, None if is_whole else debt._replace(owed=owed))
     return True
@@ -163,7 +175,7 @@ def _repays(books: Books, debt: Debt, write: _Write) -> bool:
 def _is_like_before(write: _Write) -> bool:
     """Whether a table whose size goes up and down has about one of its recent sizes."""
     sizes = write.earlier[write.earlier[:, ROWS] > 0, ROWS][-2 * LEAST_CHANGES :]
-    wavers = np.count_nonzero(np.diff(sizes) < 0) > 2
+    wavers = np.count_nonzero(write.changes[-2 * LEAST_CHANGES :] < 0) > 2
     return bool(wavers and write.rows >= sizes.min() - np.ptp(sizes) / 2)
 
 
@@ -287,7 +299,9 @@ def _has_doubled(books: Books, write: _Write) -> bool:
         NEAR * write.before + 2 * largest, write.before / 5
     ):
         return False
-    if write.rows < 1.25 * write.earlier[-3:, ROWS].max() or write.rows < 1.8 * write.before:
+    repaired = max((e.seen for e in books.entries if e.move is Move.REPAIR), default=0)
+    lately = write.earlier[-3:][write.earlier[-3:, SEEN] >= repaired, ROWS]
+    if write.rows < 1.25 * lately.max(initial=0) or write.rows < 1.8 * write.before:
         return False  # it is back at a size that it just had
     if not len(changes):
         return bool(write.at - min(books.start, write.earlier[-1, CREATED]) > FIRST_WEEK)

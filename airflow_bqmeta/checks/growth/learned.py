@@ -160,6 +160,9 @@ def _without_loads(history: LoadHistory, load: Load) -> Finding:
         return target.finding(GROWTH, Status.FAIL, message, observed, expected, Cause.EMPTY)
     if writes.faulty[writes.last_change[table]] and load.kind > Fill.STEADY:
         return target.finding(GROWTH, Status.OK, has, observed)
+    last = target.account.entries[-1:]
+    if last and last[0].move is Move.REPAIR and last[0].seen == writes.seen[writes.last[table]]:
+        return target.finding(GROWTH, Status.OK, has, observed)
     if load.kind == Fill.UNKNOWN:
         left = int(history.loads.days_left[table])
         message = f"{has}; it needs {count(left, 'more day')} of snapshots to judge its loads"

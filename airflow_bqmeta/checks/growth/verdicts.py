@@ -154,6 +154,10 @@ class LoadJudge:
             return False
         past, surplus = self.past(day, table)
         typical, above = float(own.typical), float(own.warn_high - own.typical)
+        days_without = day - 1 - np.flatnonzero(~np.isnan(self.value[:day, table])).max(initial=0)
+        was_due = days_without > 2 or self.history.weekdays.usual[day - 1, table]
+        if was_due and 0 < surplus < (typical + above) * days_without:
+            return True
         return nearest(earlier_debts(past, typical, above), surplus) is Expected.OWED
 
     def past(self, day: int, table: int) -> tuple[Past, float]:

@@ -61,7 +61,13 @@ class Table:
     def look(self, day, hour=9):
         if self.kind == "sharded":
             shards = [
-                table(f"t_{at(day):%Y%m%d}", modified, rows, created)
+                table(
+                    f"t_{at(day):%Y%m%d}",
+                    modified,
+                    rows,
+                    created,
+                    expires=self.expiry and created + (self.expiry + 1) * DAY,
+                )
                 for day, (rows, modified, created) in self.slices.items()
             ]
             self.snapshots.append(snapshot(at(day, hour), *shards))
@@ -94,7 +100,8 @@ class Told:
     """A backtest's findings, as the monitor would turn them into incidents."""
 
     def __init__(self, findings, rules):
-        self.findings, self.endings, self.opened, self.open_errors = findings, [], [], set()
+        self.findings, self.endings, self.opened = findings, [], []
+        self.open_errors_at, self.recovered_at = set(), set()
         results = {}
         for finding in findings:
             results.setdefault(finding.at, RunResult(finding.at, keep_all)).add([finding])
@@ -105,8 +112,10 @@ class Told:
             self.opened += [day_of(i.opened_at) for i in state.incidents if i.key not in before]
             for event in end_incidents(state, evidence):
                 self.endings.append((day_of(state.now), event.detail["ending"]))
+                if event.detail["ending"] == "recovered" and not state.incidents:
+                    self.recovered_at.add(state.now)
             if any(incident.severity == "error" for incident in state.incidents):
-                self.open_errors.add(day_of(state.now))
+                self.open_errors_at.add(state.now)
         self.failed = sorted({day_of(f.at) for f in findings if f.status is Status.FAIL})
         errors = (f for f in findings if f.status is Status.FAIL and f.severity == "error")
         self.errors = sorted({day_of(finding.at) for finding in errors})

@@ -207,3 +207,15 @@ def test_a_lateness_that_leaves_a_gap_has_not_recovered():
     t.look(30)
     told = t.days(31, 33).told()
     assert (told.errors, told.recovered) == ([30, 31, 32], [])
+
+
+@pytest.mark.parametrize("kind", SLICED)
+@pytest.mark.parametrize("past", [0, 40, 200])
+def test_retention_is_told_once_before_it_takes_the_first_rows(kind, past):
+    told = Table(kind, past=past, expiry=60).days(0, 180).told()
+    notices = [f for f in told.findings if f.check == "expiry"]
+    assert told.errors == []
+    assert len({f.observed["expires"] for f in notices}) == (past < 60)
+    for notice in notices:
+        assert at(55 - past) < notice.at < at(61 - past)
+        assert "and has lost none so far; the oldest, of " in notice.message
