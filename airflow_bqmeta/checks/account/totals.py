@@ -128,7 +128,8 @@ def _beyond_repair(books: Books, debt: Debt, write: _Write) -> _Write | None:
     beyond = write._replace(before=whole)
     if WHOLE_TABLE in books.debts:
         return None
-    is_twice = 0 <= write.rows - 2 * write.before <= 1.25 * write.usual_change(0.9)
+    load = 1.25 * write.usual_change(0.9)
+    is_twice = 0 <= write.rows - 2 * write.before <= load < write.before / 4
     if is_twice and beyond.change > SMALL_OF_STATIC * whole:
         _charge(books, beyond, Entry(write.seen, write.at, Move.DOUBLING, 0.5), is_sure=True)
         return None
@@ -165,8 +166,9 @@ def _repays(books: Books, debt: Debt, write: _Write) -> bool:
     is_whole = left <= max(near * abs(debt.owed), FEWEST_ROWS - 1) + debt.slack
     if way < 0:  # the day's load may have come twice too
         load = 2 * max(write._replace(loads=1).usual_change(0.9), 0)
+        most = changes.max(initial=0)
         is_whole |= left <= load * max(write.overdue / 2, 1)
-        is_whole |= debt.seen == debt.first_seen and write.rows <= write.before / 2 + load
+        is_whole |= debt.seen == debt.first_seen and write.rows <= write.before / 2 + 2 * most
     owed = way * max(way * (debt.owed - write.change + write.usual_change(0.5)), 1)
     books.repay(debt, write.seen, write.at, None if is_whole else debt._replace(owed=owed))
     return True
