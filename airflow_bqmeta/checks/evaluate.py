@@ -141,6 +141,9 @@ def evaluate(
                 add(own, finding)
             if _rests_on_modified_time(target, own):
                 doubts.append(Doubt(Read.LAST_WRITE, target))
+        for finding in own:  # last, since a lack may turn what passed into a failure
+            if finding.status is Status.OK and not finding.could_fail:
+                finding.status = Status.SKIPPED
     return Evaluation(found, doubts)
 
 

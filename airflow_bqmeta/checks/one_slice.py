@@ -55,7 +55,8 @@ def _of_slice(target: Target, wanted: OneSlice, check: str) -> Finding:
     if rows >= least and rows and wanted.is_compared:
         return _compared(target, numbers, message, observed)
     if rows >= least:
-        return target.finding(check, Status.OK, message, observed, expected)
+        message += "" if least else "; `min_rows` is 0"
+        return target.finding(check, Status.OK, message, observed, expected, could_fail=least > 0)
     day_after = min(period.start(numbers[-1] + 1).date(), now.date())  # a backfill is always due
     if wanted.by is not None and (due := target.calendar.at(day_after, wanted.by)) > now:
         message += f", and is due by {target.moment(due)}"

@@ -18,12 +18,21 @@ ALIKE = 0.1  # of its rows; a table that is built anew under another name has ha
 
 
 def judge_presence(batch: Batch) -> Judged:
-    there = {"exists": True}
     for target in (t for t in batch.targets if t.is_asked and t.demands.must_exist):
         if not target.live:
             yield target, _of_missing(target, batch)
         elif PRESENCE in target.demands.checks:
-            yield target, target.finding(PRESENCE, Status.OK, "is there", there, there)
+            yield target, _of_present(target)
+
+
+def _of_present(target: Target) -> Finding:
+    there, message = {"exists": True}, "is there"
+    could_fail = target.demands.is_named or _would_be_missed(target, to_seconds(target.now))
+    if not could_fail and target.is_ignored:
+        message += ", but may go, as nothing is expected of it"
+    elif not could_fail:
+        message += f", but is not missed until it is {count(SETTLED_SECONDS / DAY, 'day')} old"
+    return target.finding(PRESENCE, Status.OK, message, there, there, could_fail=could_fail)
 
 
 def _of_missing(target: Target, batch: Batch) -> Finding | None:
@@ -74,21 +83,27 @@ def was_short_lived(name: str, table: TableHistory) -> bool:
 def _is_missed(target: Target, last_seen: int) -> bool:
     history, states = target.history, target.states
     assert history and history.gone_at
-    there_since = min(history.present_since, int(states[-1, CREATED]))
-    if target.is_ignored:
+    shard_count = history.shard_count
+    if shard_count and (
+        target.skip_reason or (shard_count == 1 and states[0, SLICE] == states[-1, SLICE])
+    ):
         return False
-    if shard_count := history.shard_count:
-        if target.skip_reason or (shard_count == 1 and states[0, SLICE] == states[-1, SLICE]):
-            return False
-        there_since = min(there_since, int(states[-shard_count:, CREATED].min()))
     expired = history.expires if history.expires and history.expires <= history.gone_at else None
     if expired and (shard_count or not is_in_use(target, expired)):
         return False  # it was meant to expire
+    is_recent = to_seconds(target.now) - history.gone_at < REPORTED_SECONDS
+    is_news = is_recent or 0 < target.last_run < history.gone_at
+    return is_news and _would_be_missed(target, last_seen)
+
+
+def _would_be_missed(target: Target, last_seen: int) -> bool:
+    history = target.history
+    if target.is_ignored or not history:
+        return False
+    made = int(target.states[-(history.shard_count or 1) :, CREATED].min())
     # A DAG may need a table from its first day, so then only a temporary table may go.
     is_needed = target.demands.needs_evidence and not looks_temporary(target.ref)
-    is_settled = is_needed or last_seen - there_since >= SETTLED_SECONDS
-    is_recent = to_seconds(target.now) - history.gone_at < REPORTED_SECONDS
-    return is_settled and (is_recent or 0 < target.last_run < history.gone_at)
+    return is_needed or last_seen - min(history.present_since, made) >= SETTLED_SECONDS
 
 
 def _new_name(gone: Target, batch: Batch) -> str | None:

@@ -32,6 +32,9 @@ def judge_schema(target: Target) -> Finding | None:
         unread = target.finding(SCHEMA, Status.UNKNOWN, "its schema could not be read")
         return unread if target.demands.needs_evidence else None
     changes = [change for change in standing if change.before or target.settings.schema_.added]
+    if not changes and _is_new(target):
+        message = "has just appeared, so its columns are compared from now on"
+        return target.finding(SCHEMA, Status.SKIPPED, message, could_fail=False)
     if not changes:
         return target.finding(SCHEMA, Status.OK, "has kept its columns in the last day")
     accepted = target.last_accepted
@@ -53,6 +56,11 @@ def judge_schema(target: Target) -> Finding | None:
         symptom=Symptom.SHAPE,
         can_accept=True,
     )
+
+
+def _is_new(target: Target) -> bool:
+    assert target.history
+    return target.history.present_since == to_seconds(target.now)
 
 
 def _made_by(change: Change, target: Target) -> int:

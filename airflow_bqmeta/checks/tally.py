@@ -109,14 +109,14 @@ class Tally:
             self._result.add([finding])
             # That its tables are there says nothing of a view's data.
             is_of_data = finding.check != VIEW_CHECK or FRESHNESS not in self._plan.checks
-            self._result.has_judged |= is_of_data and finding.status is not Status.SKIPPED
+            self._result.has_judged |= is_of_data and _was_looked_at(finding)
 
     def _was_judged(self, target: Target, findings: list[Finding]) -> bool:
         """That a view is there says nothing of its data."""
         if not target.shows_data and self._plan.checks != (PRESENCE,):
             return any(finding.is_problem for finding in findings)
         is_sound = EXPIRY in target.demands.checks  # which is silent then
-        return is_sound or any(finding.status is not Status.SKIPPED for finding in findings)
+        return is_sound or any(map(_was_looked_at, findings))
 
     def add_missing(self, now: datetime) -> None:
         """Once every dataset is in: the tables that are named in full, but that none had."""
@@ -207,6 +207,10 @@ class Tally:
 
     def _is_explained(self, pattern: Pattern) -> bool:
         return self._is_hidden(pattern) or any(map(pattern.matches, self._absent))
+
+
+def _was_looked_at(finding: Finding) -> bool:
+    return finding.passes or finding.status is not Status.SKIPPED
 
 
 def _dataset_gone(ref: TableRef, facts: DatasetFacts, findings: list[Finding]) -> Finding:

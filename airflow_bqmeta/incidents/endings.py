@@ -45,6 +45,8 @@ def _ending_by_finding(
 ) -> Ending | None:
     if finding.is_problem:
         return None
+    if finding.passes and not finding.could_fail:
+        return _ending_with_no_demand(incident, finding, state)
     if finding.status is Status.SKIPPED:
         if finding.cause is not Cause.STALLED:
             return Ending.RETIRED
@@ -71,6 +73,14 @@ def _ending_by_pass(incident: Incident, finding: Finding, state: AlertState) -> 
     if finding.cause is Cause.NOT_REPAIRED:
         return Ending.NOT_REPAIRED
     return Ending.RULE_CHANGED if state.has_other_limits(incident) else Ending.RECOVERED
+
+
+def _ending_with_no_demand(incident: Incident, finding: Finding, state: AlertState) -> Ending:
+    """That nothing is asked of a table any more does not show that its data has come."""
+    ending = _ending_by_pass(incident, finding, state)
+    is_written = finding.progress and finding.progress[0] > to_seconds(incident.opened_at)
+    is_unproved = ending is Ending.RECOVERED and incident.cause in NO_NEW_DATA and not is_written
+    return Ending.RETIRED if is_unproved or ending is Ending.RULE_CHANGED else ending
 
 
 def _once_long_unjudged(incident: Incident, state: AlertState) -> Ending | None:

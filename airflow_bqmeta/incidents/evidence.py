@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from airflow_bqmeta.incidents.incident import Incident, Key
-from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, RunResult, Status
+from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, RunResult
 from airflow_bqmeta.model.names import TableRef
 
 
@@ -20,7 +20,7 @@ class Evidence:
             if first is not finding and finding.is_problem:  # such as two rules that match nothing
                 self.findings[key] = replace(first, message=f"{first.message}; {finding.message}")
         self._gone = {f.ref for f in result.findings if f.cause is Cause.GONE and f.is_problem}
-        self._sound = {_dataset_key(f) for f in result.findings if f.status is Status.OK}
+        self._sound = {_dataset_key(f) for f in result.findings if f.passes}
 
     def is_deleted(self, ref: TableRef) -> bool:
         """Whether its dataset is no longer there, even if no table of it is missed."""

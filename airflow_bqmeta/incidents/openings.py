@@ -94,7 +94,7 @@ def _same_stall(state: AlertState, evidence: Evidence, finding: Finding) -> Inci
     for key in () if earlier and earlier.addresses else other_lateness_keys(finding):
         other, latest = state.remembered.get(key), evidence.findings.get(key)
         is_same = other and other.is_open and {other.cause, finding.cause} <= NO_NEW_DATA
-        if is_same and (latest is None or latest.status is not Status.OK):
+        if is_same and (latest is None or not latest.passes):
             return other
     return None
 

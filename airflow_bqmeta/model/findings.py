@@ -124,6 +124,7 @@ class Finding:
     grade: Grade = Grade.SURE
     symptom: Symptom | None = Symptom.LACK  # None if it harms no table downstream
     can_accept: bool = False
+    could_fail: bool = True  # or else nothing was asked of the table, which is no `ok`
     faults: tuple[str, ...] = ()  # its separate faults, if several; each new one is reported
     slices: tuple[str, ...] = ()  # the ids of those that it is about
     loss: Loss | None = None
@@ -150,6 +151,11 @@ class Finding:
     @property
     def is_problem(self) -> bool:
         return self.status in (Status.FAIL, Status.UNKNOWN)
+
+    @property
+    def passes(self) -> bool:
+        """The check looked, and found nothing wrong, whether or not it could have."""
+        return self.status is Status.OK or (self.status is Status.SKIPPED and not self.could_fail)
 
     @property
     def is_sure_failure(self) -> bool:

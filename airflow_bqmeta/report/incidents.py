@@ -50,7 +50,7 @@ def problems_now(
         problem = _with_actions(finding, state)
         if incident := still_open.get(key):
             problem.marks["since"] = _stamp(incident.opened_at, state)
-            if (seen := judged.get(key)) and seen.status is Status.OK and seen.at > finding.at:
+            if (seen := judged.get(key)) and seen.passes and seen.at > finding.at:
                 problem.marks["recovered"] = True
         context = dict(finding.context or {})
         if source := context.pop("upstream", None) or (incident and incident.last_upstream):

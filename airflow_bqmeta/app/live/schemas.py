@@ -67,6 +67,7 @@ class SchemaReader:
             before = target.ref._replace(table=shard.table_id) if shard else None
             record, is_unread = target.history.schema, target.history.schema_is_unread
             history = TableHistory(NO_STATES, schema=record, schema_is_unread=is_unread)
+            history.present_since = target.history.present_since
             slim = target.without_history(history, _states_of_changes(target))
             slim.schema_is_unread = True
             # A run that records reads every table, and all their findings would fill the memory.

@@ -167,6 +167,9 @@ def _without_loads(history: LoadHistory, load: Load) -> Finding:
         left = int(history.loads.days_left[table])
         message = f"{has}; it needs {count(left, 'more day')} of snapshots to judge its loads"
         return target.learning(GROWTH, message, left, observed)
+    if load.kind == Fill.STEADY and not (load.rows or target.demands.floors):
+        message = "is empty and has no regular loads, so it has no rows to lose"
+        return target.finding(GROWTH, Status.OK, message, observed, could_fail=False)
     if load.kind == Fill.STEADY:
         message = f"{has}; it has no regular loads, so only its size is watched"
         return target.finding(GROWTH, Status.OK, message, observed)

@@ -84,6 +84,7 @@ def as_finding(due: Due, target: Target, check: str) -> Finding:
         finding = target.learning(check, due.why, due.days_left, observed)
     else:
         finding = target.finding(check, Status.OK, due.why, observed, due.expected, due.cause)
+        finding.could_fail, finding.progress = bool(since or not due.is_unscheduled), (due.written,)
     finding.starting_count = due.starting_count
     return finding
 
@@ -200,14 +201,15 @@ def _by_schedule(target: Target, schedule: Schedule, grade: Grade) -> Due:
 
 
 def _unscheduled(schedule: Schedule, seen: str, now: int) -> Due:
-    why, cause, left = "it keeps no schedule, so no write is due", None, 0
+    why, cause, left = "it keeps no schedule and has no limit, so no write is due", None, 0
     if schedule.accepted and now - schedule.accepted < LEAST_HISTORY:
         why = "that was accepted as normal, and its schedule is being learned again"
         cause = Cause.NEW_LEVEL
     elif left := days_left(schedule, now):
         why = f"learning its schedule takes about {count(left, 'more day')}"
     expected = {"schedule": ScheduleKind.NONE.value}
-    return Due(NEVER, schedule.written, f"{seen}; {why}", expected, days_left=left, cause=cause)
+    due = Due(NEVER, schedule.written, f"{seen}; {why}", expected, days_left=left, cause=cause)
+    return due._replace(is_unscheduled=True)
 
 
 def how_often(schedule: Schedule) -> str:

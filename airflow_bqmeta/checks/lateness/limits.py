@@ -39,6 +39,7 @@ class Due(NamedTuple):
     cause: Cause | None = None  # why none is due any more
     starting_count: tuple[str, StartingCount] | None = None
     is_unknown: bool = False  # whether it is late, until `at`
+    is_unscheduled: bool = False
 
 
 def by_limits(target: Target, limits: Limits) -> Due:

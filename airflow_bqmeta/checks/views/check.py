@@ -189,12 +189,12 @@ class Through:
 
     def _of_sound_tables(self) -> Finding:
         tables = self._behind.tables.values()
-        passed = sum(
-            any((f.check, f.status) == (self._check, Status.OK) for f in table.findings)
-            for table in tables
-        )
-        if passed:
+        own = [f for table in tables for f in table.findings if f.check == self._check and f.passes]
+        if passed := sum(finding.could_fail for finding in own):
             return self._said(Status.OK, f"{count(passed, 'table')} behind it passed this check")
+        if own:
+            message = "no table behind it could fail this check"
+            return replace(self._said(Status.SKIPPED, message), could_fail=False)
         return self._said(Status.SKIPPED, "this check judges no table behind it")
 
     def _said(self, status: Status, message: str) -> Finding:

@@ -107,7 +107,7 @@ def test_a_static_table_is_learned_for_a_week_and_then_left_alone():
     found = judged(watch([], MONDAY + 30 * DAY, DAY))
     assert [f.days_left for f in found[:7]] == [7, 6, 5, 4, 3, 2, 1]
     assert {f.status for f in found[:7]} == {Status.LEARNING}
-    assert {f.status for f in found[7:]} == {Status.OK}
+    assert {f.status for f in found[7:]} == {Status.SKIPPED}
 
 
 @pytest.mark.parametrize("mean_hours", [12, 24, 72, 240])
@@ -190,7 +190,7 @@ def test_accept_ends_the_failure_and_forgets_the_schedule():
     accepted = {TableRef("p", "d", "t"): [int((MONDAY + 22 * DAY).timestamp())]}
     found = judged(history(writes, daily(range(62), 12)), accepted=accepted)
     assert [f.at for f in found if f.status is Status.FAIL] == daily([20, 21, 61], 12)
-    assert (found[22].status, found[22].cause) == (Status.OK, Cause.NEW_LEVEL)
+    assert (found[22].status, found[22].cause) == (Status.SKIPPED, Cause.NEW_LEVEL)
 
 
 def test_a_small_table_that_skips_days_with_no_rows_may_skip_another():
