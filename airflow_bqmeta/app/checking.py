@@ -13,6 +13,7 @@ from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.lineage.causes import add_lineage
+from airflow_bqmeta.lineage.reach import Graph
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import (
     FRESHNESS,
@@ -88,7 +89,9 @@ def judge(
     if plan.checks and not reading.history_error and (not plan.gate or plan.gate.reports_stalls):
         tally.refuse_silence(now)
     fit_recoveries(reading.session.bigquery, result.findings)
-    add_lineage(result.findings, views.inputs() if views else {}, plan.scope, reading.jobs)
+    graph = Graph(plan.scope, views.inputs() if views else {}, reading.jobs, result.gone_tables)
+    add_lineage(result.findings, graph)
+    result.graph = graph
     result.add(_on_history(reading, result))
     result.notes, result.off_since = list(reading.notes()), reading.off_since()
     result.evidence = worst.to_json() if with_evidence else None

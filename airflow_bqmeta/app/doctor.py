@@ -16,25 +16,40 @@ from airflow_bqmeta.bigquery.permissions import Sample
 from airflow_bqmeta.bigquery.tables import add_listing
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation
+from airflow_bqmeta.checks.protection import Unprotected, unprotected
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.destinations.environment import require_channels, require_one
 from airflow_bqmeta.destinations.protocol import Destination
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import PRESENCE, Finding, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import (
+    FRESHNESS,
+    GROWTH,
+    PRESENCE,
+    Finding,
+    RunResult,
+    Status,
+    keep_all,
+)
 from airflow_bqmeta.model.job_log import WITHOUT_JOBS
+from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import by_tool, count, listed, moment
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.dbt_notes import notes_on, summary_of
+from airflow_bqmeta.report.unprotected import by_reach
 from airflow_bqmeta.store.permissions import can_append, can_create
+
+
+class Diagnosis(NamedTuple):
+    result: RunResult  # a problem is `unknown`; its severity is `warn` when a run can do without
+    unprotected: list[Json]
 
 
 def diagnose(
     session: Session, destinations: Sequence[Destination], *, send_test: bool
-) -> RunResult:
-    """A problem is `unknown`; its severity is `warn` when a run can do without."""
+) -> Diagnosis:
     return _Doctor(session).run(destinations, send_test=send_test)
 
 
@@ -51,8 +66,9 @@ class _Doctor:
         # By project and location.
         self._targets: dict[tuple[str, str], list[_Seen]] = defaultdict(list)
         self._last_read = 0
+        self._unprotected: list[Json] = []
 
-    def run(self, destinations: Sequence[Destination], *, send_test: bool) -> RunResult:
+    def run(self, destinations: Sequence[Destination], *, send_test: bool) -> Diagnosis:
         here = TableRef(self._policy.job_project)
         if self._try(here, "credentials", self._credentials):
             self._read_tables()
@@ -64,7 +80,7 @@ class _Doctor:
             if self._policy.trocco:
                 self._try(here, "trocco", self._trocco)
         self._alerts(here, destinations, send_test)
-        return self._result
+        return Diagnosis(self._result, self._unprotected)
 
     def _try(
         self,
@@ -105,10 +121,12 @@ class _Doctor:
         """A real read shows what is denied, and which rules match nothing."""
         types: dict[TableRef, str] = {}
         unparsed: list[str] = []
+        exposed: list[Unprotected] = []
 
         def note(datasets: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
             self._add_listings([dataset.snapshot for dataset in datasets])
             snapshots = {dataset.snapshot.ref: dataset.snapshot for dataset in datasets}
+            exposed.extend(unprotected(evaluation.findings))
             for target in evaluation.findings:
                 if target.live:
                     types[target.ref] = target.live.type
@@ -117,11 +135,13 @@ class _Doctor:
                     unparsed.extend([f"{target.ref} {record.problem}"] if record.problem else [])
                 self._last_read = max(self._last_read, *target.snapshot_times[-2:-1].tolist(), 0)
 
-        plan = Plan(self._policy, [PRESENCE], accepted={})
+        plan = Plan(self._policy, [PRESENCE, FRESHNESS, GROWTH])
         found = judge(Reading(self._session, plan), observer=note)
         self._result.tables = found.tables
         # A table that was dropped is news for `check`; one that a rule misnames is a set-up fault.
-        self._result.add(f for f in found.problems if not f.loss)
+        self._result.add(
+            f for f in found.problems if not (f.loss or f.check in (FRESHNESS, GROWTH))
+        )
         places = ", ".join(f"{n} in {place}" for place, n in self._session.locations.most_common())
         if found.datasets:
             seen = f"{count(found.tables, 'table')} in {count(found.datasets, 'dataset')}"
@@ -132,6 +152,16 @@ class _Doctor:
             message = f"the tables behind {count(len(unparsed), 'view')} are not all known"
             self._say("views", f"{message}: {listed(unparsed, most=1)}", is_note=True)
         self._dbt(types)
+        self._unprotected = by_reach(exposed, found.graph)
+        self._protection(found)
+
+    def _protection(self, found: RunResult) -> None:
+        parts = {
+            "not protected": len(self._unprotected),
+            "with too little history for a learned check": len(found.learning),
+        }
+        if said := [f"{count(tables, 'table')} {what}" for what, tables in parts.items() if tables]:
+            self._say("protection", "; ".join(said), is_note=bool(self._unprotected))
 
     def _add_listings(self, snapshots: Sequence[Snapshot]) -> None:
         """Only a listing shows which tables are partitioned."""

@@ -1,60 +1,156 @@
-"""One table, explained: as a check would judge it now, or as a CSV's last snapshot has it."""
+"""One table, explained or with its changes: as it is now, or as a CSV's last snapshot has it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Generic, TypeVar
 
 from airflow_bqmeta.app.checking import judge
 from airflow_bqmeta.app.live.reading import Reading
 from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
 from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
+from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.checks.views.check import Views
+from airflow_bqmeta.lineage.reach import Graph
+from airflow_bqmeta.model.changes import ChangeLog
 from airflow_bqmeta.model.errors import InputError, ServiceError, suggest
-from airflow_bqmeta.model.findings import ACCESS, HISTORY
+from airflow_bqmeta.model.findings import ACCESS, HISTORY, Finding
+from airflow_bqmeta.model.history import HISTORY_DAYS, TableHistory, with_row
+from airflow_bqmeta.model.job_log import JobLog
+from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef, split_name
 from airflow_bqmeta.model.shards import family_name
+from airflow_bqmeta.model.table_jobs import Act, run_of
+from airflow_bqmeta.model.time import ONE_DAY, to_seconds
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.report.changes import changes_json, recent_changes
+from airflow_bqmeta.report.lineage import lineage_of
 from airflow_bqmeta.report.stories import Story, tell
+from airflow_bqmeta.store.facts import column_changes
+from airflow_bqmeta.store.recent import read_recent
+
+T = TypeVar("T")
 
 
-def explain_table(session: Session, name: str, file: CsvFile | None = None) -> Story:
+def explain_table(session: Session, name: str, file: CsvFile | None = None) -> Json:
     """`name` is `[project.]dataset.table`. A shard stands for its family."""
-    policy = session.policy
-    project, dataset, table = split_name(name)
-    if project and project not in policy.projects:
-        raise InputError(f"{name!r} is not in the policy's projects: {', '.join(policy.projects)}.")
-    places = [TableRef(p, dataset, table) for p in ([project] if project else policy.projects)]
-    if all(policy.excludes(ref._replace(table=family_name(table))) for ref in places):
-        raise InputError(f"{name!r} is not watched: the policy excludes it.")
 
-    # Read the whole dataset, so that a mistyped name gets a suggestion.
-    plan = Plan(policy, tables=[Pattern(f"{project or '*'}.{dataset}.*")])
-    stories: list[Story] = []
-    names: list[str] = []
+    def story_of(target: Target, findings: list[Finding]) -> Story | None:
+        return next(iter(tell({target: findings}, session.policy)), None)
 
-    def find(_: object, evaluation: Evaluation) -> None:
+    search = _Search(session, name, story_of)
+    target, story = search.run(file)
+    graph = search.graph if file else _whole_graph(session, search.graph)
+    graph.name_reach(story.findings)
+    return {
+        **story.to_json(),
+        **lineage_of(target.ref, graph),
+        "changes": recent_changes(target),
+        "loads": story.recent_loads(),
+        "slices": story.recent_slices(),
+    }
+
+
+def table_log(session: Session, name: str, period: timedelta, file: CsvFile | None = None) -> Json:
+    """A table that is gone has a log too, as long as the history remembers it."""
+    search = _Search(session, name, lambda target, _: target.history)
+    target, history = search.run(file)
+    ref, since, acts, columns = target.ref, target.now - period, [], []
+    if (reading := search.reading) and session.snapshots_table.exists():
+        columns = column_changes(session.snapshots_table, ref, since, session.now)
+        history = _from(since, session, ref, history) if period.days >= HISTORY_DAYS else history
+    if reading:
+        columns += reading.schemas.changes.get(ref, ())
+        # The jobs just before it may share a snapshot with the first ones in the period.
+        jobs = (job for job in reading.writes_of(ref, since - ONE_DAY) if job.succeeded)
+        acts = [Act(run_of(job), job, target.jobs.is_by_hand(job)) for job in jobs]
+    changes = ChangeLog(history, acts, columns).since(to_seconds(since))
+    return {
+        "table": str(ref),
+        "since": target.calendar.local(since).isoformat(timespec="seconds"),
+        "has_jobs": search.graph.jobs.span(ref.project) is not None,
+        "changes": changes_json(changes, target.calendar),
+    }
+
+
+class _Search(Generic[T]):
+    """Reads the whole dataset, so that a mistyped name gets a suggestion."""
+
+    def __init__(
+        self, session: Session, name: str, take: Callable[[Target, list[Finding]], T | None]
+    ) -> None:
+        """`take` is called while the findings still have their baselines."""
+        policy, (project, dataset, table) = session.policy, split_name(name)
+        if project and project not in policy.projects:
+            known = ", ".join(policy.projects)
+            raise InputError(f"{name!r} is not in the policy's projects: {known}.")
+        projects = [project] if project else policy.projects
+        self._places = [TableRef(own, dataset, table) for own in projects]
+        if all(policy.excludes(ref._replace(table=family_name(table))) for ref in self._places):
+            raise InputError(f"{name!r} is not watched: the policy excludes it.")
+        self._session, self._name, self._take = session, name, take
+        self._plan = Plan(policy, tables=[Pattern(f"{project or '*'}.{dataset}.*")])
+        self._found: list[tuple[Target, T]] = []
+        self._names: list[str] = []
+        self.reading: Reading | None = None
+        self.graph = Graph(self._plan.scope, {}, JobLog())
+
+    def run(self, file: CsvFile | None) -> tuple[Target, T]:
+        session, plan, (_, dataset, table) = self._session, self._plan, self._places[0]
+        if file:
+            for own in latest_snapshots(session, plan, file).datasets:
+                if own.snapshot.dataset == dataset:
+                    self._look([own], evaluate(own.targets, plan.scope))
+        else:
+            self.reading = Reading(session, plan)
+            result = judge(self.reading, observer=self._look)
+            self.graph = result.graph
+            for problem in result.problems:
+                if problem.check == HISTORY or (problem.check == ACCESS and not self._found):
+                    raise ServiceError(f"{problem.table} {problem.message}")
+        if len(self._found) > 1:
+            choices = " or ".join(str(target.ref) for target, _ in self._found)
+            raise InputError(f"{self._name!r} is in more than one project. Write {choices}.")
+        if not self._found:
+            hint = suggest(table, self._names) if self._names else self._other_dataset(dataset)
+            raise InputError(f"There is no table {self._name!r}. {hint}".strip())
+        return self._found[0]
+
+    def _look(self, _: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
         findings = evaluation.findings
-        targets = {target.ref: target for target, own in findings.items() if target.live or own}
-        names.extend(ref.table for ref in targets)
-        for ref in places:
-            family = ref._replace(table=family_name(ref.table))
-            if target := targets.get(ref) or targets.get(family):
-                stories.extend(tell({target: findings[target]}, policy))
+        targets = {target.ref: target for target in findings}
+        self._names += (target.ref.table for target, own in findings.items() if target.live or own)
+        for ref in self._places:
+            target = targets.get(ref) or targets.get(ref._replace(table=family_name(ref.table)))
+            if target and (taken := self._take(target, findings[target])):
+                self._found.append((target, taken))
 
-    if file:
-        for own in latest_snapshots(session, plan, file).datasets:
-            if own.snapshot.dataset == dataset:
-                find(own, evaluate(own.targets, plan.scope))
-    else:
-        for problem in judge(Reading(session, plan), observer=find).problems:
-            if problem.check == HISTORY or (problem.check == ACCESS and not stories):
-                raise ServiceError(f"{problem.table} {problem.message}")
-    return _the_one(name, stories, names)
+    def _other_dataset(self, dataset: str) -> str:
+        session, policy = self._session, self._session.policy
+        projects = [ref.project for ref in self._places] if self.reading else []
+        seen = (own for project in projects for own in session.datasets(project)[0])
+        names = {own.dataset for own in seen if not policy.skips_dataset(own.project, own.dataset)}
+        hint = suggest(dataset, sorted(names)) if names and dataset not in names else ""
+        return f"Its dataset has no watched table; names are case-sensitive. {hint}"
 
 
-def _the_one(name: str, stories: list[Story], names: list[str]) -> Story:
-    if len(stories) > 1:
-        choices = " or ".join(str(story.ref) for story in stories)
-        raise InputError(f"{name!r} is in more than one project. Write {choices}.")
-    if not stories:
-        empty = "Its dataset has no watched table; names are case-sensitive."
-        hint = suggest(split_name(name)[2], names) if names else empty
-        raise InputError(f"There is no table {name!r}. {hint}".strip())
-    return stories[0]
+def _whole_graph(session: Session, seen: Graph) -> Graph:
+    """Reach crosses datasets. Only the history has the views of those that were not read."""
+    plan = Plan(session.policy, checks=())
+    views, gone = Views(plan), set(seen.gone)
+    for dataset in latest_snapshots(session, plan, None).datasets:
+        views.add(dataset, Evaluation({target: [] for target in dataset.targets}, []))
+        gone.update(target.ref for target in dataset.targets if not target.live)
+    return Graph(seen.scope, {**seen.views, **views.inputs()}, seen.jobs, gone)
+
+
+def _from(since: datetime, session: Session, ref: TableRef, recent: TableHistory) -> TableHistory:
+    """With the states from before the window that a check reads."""
+    table, start = session.snapshots_table, since - ONE_DAY
+    for dataset in read_recent(table, start, session.now, *([name] for name in ref)):
+        if older := dataset.tables.get(ref.table):
+            return replace(recent, states=with_row(older.states, recent.states[-1].tolist()))
+    return recent

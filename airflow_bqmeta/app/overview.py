@@ -9,6 +9,7 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.storage import add_to_totals, patterns_of
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, as_last_read
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
+from airflow_bqmeta.checks.protection import Unprotected, unprotected
 from airflow_bqmeta.checks.replay import state_counts
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.check import Views
@@ -16,17 +17,24 @@ from airflow_bqmeta.cost.storage import StorageTotals
 from airflow_bqmeta.incidents.record import USUAL_PERIOD
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.lineage.causes import add_lineage
+from airflow_bqmeta.lineage.reach import Graph
 from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import ACCESS, Finding, RunResult, could_not_check, keep_problems
 from airflow_bqmeta.model.history import MOST_AGE, allowed_age
+from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.plan import Plan
+from airflow_bqmeta.report.changes import recent_changes
 from airflow_bqmeta.report.health import Health, Source
+from airflow_bqmeta.report.lineage import lineage_of
 from airflow_bqmeta.report.overview import Overview
 from airflow_bqmeta.report.stories import tell, without_charts
+from airflow_bqmeta.report.unprotected import by_reach
+
+MOST_NAMED = 5  # of each kind of reach; the page holds them for every table
 
 
 class OverviewMaker:
@@ -38,6 +46,8 @@ class OverviewMaker:
         self._overview = Overview(policy)
         self._plan, self._most_charted = plan, most_charted
         self._totals = StorageTotals(ends, policy.calendar, policy.prices)
+        self._unprotected: list[Unprotected] = []
+        self._charted: list[TableRef] = []
         self.last_seen: dict[TableRef, tuple[datetime, timedelta]] = {}  # with the allowed age
 
     def take(self, batch: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
@@ -50,7 +60,12 @@ class OverviewMaker:
         has_room = len(overview.rows) < self._most_charted
         charted = {t: own for t, own in findings.items() if has_room or _has_problem(own)}
         stories, rest = tell(charted, plan.policy), [t for t in findings if t not in charted]
+        targets = {target.ref: target for target in charted}
+        for story in stories:
+            story.facts["changes"] = recent_changes(targets[story.ref])
         overview.add(stories)
+        self._charted += (story.ref for story in stories)
+        self._unprotected += unprotected(findings)
         overview.add(without_charts(t, findings[t], plan.policy.calendar) for t in rest if t.live)
         patterns = {story.ref: story.facts["growth"]["pattern"] for story in stories}
         add_to_totals(self._totals, batch, patterns | patterns_of(rest))
@@ -61,8 +76,10 @@ class OverviewMaker:
             if len(times):
                 self.last_seen[snapshot.ref] = from_seconds(int(times[-1])), allowed_age(times)
 
-    def finish(self, findings: list[Finding]) -> Overview:
+    def finish(self, findings: list[Finding], graph: Graph) -> Overview:
         overview = self._overview
+        overview.unprotected = by_reach(self._unprotected, graph)
+        overview.lineage = {str(ref): lineage_of(ref, graph, MOST_NAMED) for ref in self._charted}
         overview.at, overview.allowed_age = max(self.last_seen.values(), default=(None, MOST_AGE))
         overview.findings, overview.storage = findings, self._totals.estimate()
         return overview
@@ -82,7 +99,7 @@ def overview_of_history(
     """The warehouse as the last snapshot saw it. Raises ServiceError."""
     latest, result = latest_snapshots(session, plan, file), RunResult(session.now, keep)
     maker = OverviewMaker(plan, latest.ends, most_charted)
-    tally, views, gone = Tally(plan, result), Views(plan), set()
+    tally, views, gone, jobs = Tally(plan, result), Views(plan), set(), JobLog()
     for batch in batches(latest.datasets, state_counts):
         evaluation = evaluate(
             [target for dataset in batch for target in dataset.targets], plan.scope
@@ -91,6 +108,7 @@ def overview_of_history(
         for dataset in batch:
             tally.add(dataset, evaluation, latest.ends)
             views.add(dataset, evaluation)
+            jobs = dataset.jobs or jobs
         gone |= {dataset.snapshot.ref for dataset in batch if dataset.snapshot.gone}
     if maker.last_seen:
         newest, _ = max(maker.last_seen.values())
@@ -106,8 +124,9 @@ def overview_of_history(
         tally.add_views(views.findings())
         tally.add_missing(newest)
         tally.close(newest)
-    add_lineage(result.findings, views.inputs(), plan.scope)
-    return maker.finish(result.findings)
+    graph = Graph(plan.scope, views.inputs(), jobs, result.gone_tables)
+    add_lineage(result.findings, graph)
+    return maker.finish(result.findings, graph)
 
 
 def health(session: Session, file: CsvFile | None = None) -> Health:

@@ -46,7 +46,7 @@ class PageWriter:
         def made() -> Overview:
             if self._fault:
                 raise self._fault
-            overview = self._maker.finish(result.problems)
+            overview = self._maker.finish(result.problems, result.graph)
             overview.is_monitors, overview.at = True, result.at
             return overview
 

@@ -45,4 +45,4 @@ def add_to_totals(
         replaced = {t.ref.table for t in dataset.targets if patterns.get(t.ref) == "replaced"}
         watched = {t.ref.table for t in dataset.targets if t.is_watched}
         excluded = {n for n in dataset.history.tables if watched.isdisjoint({n, family_name(n)})}
-        totals.add(dataset.history, replaced, excluded)
+        totals.add(dataset.history, replaced, excluded, dataset.jobs)

@@ -39,6 +39,10 @@ class DatasetTargets(NamedTuple):
     working: Counter[str]  # how many existing working tables are skipped, by tool
 
     @property
+    def jobs(self) -> JobLog | None:
+        return self.targets[0].job_log if self.targets else None
+
+    @property
     def accounts(self) -> dict[str, Account]:
         return {target.ref.table: target.account for target in self.targets}
 

@@ -141,10 +141,15 @@ def evaluate(
                 add(own, finding)
             if _rests_on_modified_time(target, own):
                 doubts.append(Doubt(Read.LAST_WRITE, target))
-        for finding in own:  # last, since a lack may turn what passed into a failure
-            if finding.status is Status.OK and not finding.could_fail:
-                finding.status = Status.SKIPPED
+        _skip_what_could_not_fail(own)
     return Evaluation(found, doubts)
+
+
+def _skip_what_could_not_fail(findings: list[Finding]) -> None:
+    """It comes last, since a lack may turn what passed into a failure."""
+    for finding in findings:
+        if finding.status is Status.OK and not finding.could_fail:
+            finding.status = Status.SKIPPED
 
 
 def _carry_lacks(

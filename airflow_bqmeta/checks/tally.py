@@ -72,6 +72,7 @@ class Tally:
         self._result.tables += sum(target.live is not None for target in targets)
         self._result.datasets += not snapshot.gone
         self._result.gone_datasets |= {snapshot.ref} if snapshot.gone else set()
+        self._result.gone_tables.update(target.ref for target in targets if not target.live)
         self._result.working += dataset.working
         self._named.update(target.ref for target in targets if target.demands.is_named)
         families = (t.ref for t in targets if t.demands.is_named and is_family(t.ref.table))

@@ -21,6 +21,7 @@ _COMMANDS = (
     "snapshot",
     "check",
     "explain",
+    "log",
     "backtest",
     "history",
     "incidents",

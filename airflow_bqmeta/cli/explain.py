@@ -19,13 +19,12 @@ from airflow_bqmeta.report.explanation import explanation
 @common_options
 @csv_options
 def explain(options: Options, table: str, file: Path | None, csv: CsvOptions) -> None:
-    """Show how TABLE is judged: its pattern, schedule, rules and recent loads.
+    """Show how TABLE is judged, who writes it, what depends on it, and its recent changes.
 
     TABLE is [project.]dataset.table. A shard stands for its family.
     """
     with options.session(offline=bool(file)) as session:
-        story = explain_table(session, table, CsvFile(file, csv) if file else None)
-    told = {**story.to_json(), "loads": story.recent_loads(), "slices": story.recent_slices()}
+        told = explain_table(session, table, CsvFile(file, csv) if file else None)
     if options.as_json:
         print_json(told)
     else:

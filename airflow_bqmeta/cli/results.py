@@ -18,10 +18,13 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, ensure_ascii=False, allow_nan=False))
 
 
-def print_result(options: Options, result: RunResult, *, by_time: bool = False) -> None:
+def print_result(
+    options: Options, result: RunResult, *, by_time: bool = False, **more_json: Any
+) -> None:
     findings = sorted(result.findings, key=lambda f: (f.at.timestamp() if by_time else 0, f.rank))
     if options.as_json:
-        print_json({"findings": [f.to_json() for f in findings], "summary": result.summary()})
+        listed = [finding.to_json() for finding in findings]
+        print_json({"findings": listed, "summary": result.summary(), **more_json})
         return
     from airflow_bqmeta.cli.terminal import print_findings
     from airflow_bqmeta.report.text import summary_line

@@ -11,8 +11,10 @@ import numpy as np
 
 from airflow_bqmeta.cost.forecast import LEAST_DAYS, MONTH_DAYS, Floats
 from airflow_bqmeta.cost.projection import LONG_TERM_DAYS, Life, Projection
+from airflow_bqmeta.cost.queries import known_projects, unqueried
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import HISTORY_DAYS, DatasetHistory, TableHistory
+from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.regrouping import regrouped
 from airflow_bqmeta.model.snapshots import TABLE
@@ -68,12 +70,18 @@ class StorageTotals:
         self._growers: list[_Listed] = []
         self._in_new_datasets: list[_Listed] = []
         self._idle: list[Json] = []
+        self._unqueried: list[Json] = []
+        self._queries_of: set[str] = set()  # the projects whose queries are known
         self._unread: list[str] = []
         self._unsized = self._linked = 0
         self._copied = 0  # bytes
 
     def add(
-        self, history: DatasetHistory, reloaded: Container[str] = (), excluded: Container[str] = ()
+        self,
+        history: DatasetHistory,
+        reloaded: Container[str] = (),
+        excluded: Container[str] = (),
+        jobs: JobLog | None = None,
     ) -> None:
         """Each write of a `reloaded` table loads all its rows. An `excluded` one is in no list."""
         name, times = f"{history.project}.{history.dataset}", history.snapshot_times
@@ -94,12 +102,15 @@ class StorageTotals:
         dataset = _Dataset(name, np.zeros(len(self._days)), first, last, made_day)
         lives = [self._life_of(table, read_days) for table in tables.values()]
         stays, loaded = self._projection.add(lives, first), np.zeros(len(self._days) + 1)
+        unqueried = self._unqueried_in(history, jobs or JobLog())
         for (table_id, table), life, is_lasting in zip(tables.items(), lives, stays, strict=True):
             dataset.sizes[: last + 1] += life.sizes
             if table.gone_at is None:
                 entry = self._add_table(dataset, table, f"{name}.{table_id}", int(times[-1]))
                 if table_id not in excluded and entry["bytes"]:
                     self._list(entry, dataset, life if is_lasting else None)
+                    if table_id in unqueried and entry["bytes"] >= LARGE_BYTES:
+                        self._unqueried.append(entry)
         for table_id, table in regrouped(tables).items():
             at, rows = _loaded(table, int(times[0]), table_id in reloaded)
             loaded += np.bincount(self._ends.searchsorted(at, "right"), rows, len(loaded))
@@ -109,11 +120,18 @@ class StorageTotals:
         for day, rows in zip(self._days[first:], loaded[first:].tolist(), strict=False):
             dataset.loaded[day.isoformat()[:7]] += int(rows)
         self._datasets.append(dataset)
-        self._largest, self._idle = map(_largest, (self._largest, self._idle))
+        lists = self._largest, self._idle, self._unqueried
+        self._largest, self._idle, self._unqueried = map(_largest, lists)
         self._growers = heapq.nlargest(MOST_LISTED, self._growers, key=lambda t: t.growth)
         self._in_new_datasets = heapq.nlargest(
             MOST_LISTED, self._in_new_datasets, key=lambda t: t.entry["bytes"]
         )
+
+    def _unqueried_in(self, history: DatasetHistory, jobs: JobLog) -> set[str]:
+        if not (projects := known_projects(history, jobs)):
+            return set()
+        self._queries_of |= projects
+        return set(unqueried(history, jobs))
 
     def _day_of(self, seconds: Any) -> Any:
         return self._ends.searchsorted(seconds, "right").clip(0, HISTORY_DAYS)
@@ -203,6 +221,8 @@ class StorageTotals:
             "largest_tables": self._largest,
             "fastest_growers": self._fastest_growers(first),
             "idle_tables": self._idle,
+            "unqueried_tables": self._unqueried,
+            "query_projects": sorted(self._queries_of),
             "rows_loaded": self._months(days),
         }
 

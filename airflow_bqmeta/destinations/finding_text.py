@@ -11,7 +11,7 @@ from airflow_bqmeta.destinations.message import RUNBOOK, code, link, literal, me
 from airflow_bqmeta.incidents.commands import accept_command, can_accept, can_mute, mute_command
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.wording import count, listed
+from airflow_bqmeta.model.wording import count, listed, reach_in_words
 from airflow_bqmeta.policy.policy import Policy
 
 MOST_NAMED = 5  # in a list of names
@@ -120,7 +120,8 @@ def group_lines(
         lines.append(f"{held} {mentions(others, 1_000)}".rstrip())
     if source := upstream_of(finding):
         lines.append(f"↳ Likely cause: {literal(source, 150)}")
-    lines += _affected_lines(finding)
+    if reach := _reach(finding):
+        lines.append(f"↳ Reaches {reach}")
     if job:
         lines.append(_job_line(job))
     if recovery := context.get("recovery"):
@@ -128,16 +129,11 @@ def group_lines(
     return lines
 
 
-def _affected_lines(finding: Finding) -> Iterator[str]:
+def _reach(finding: Finding) -> str:
     context, home = finding.context or {}, f"{finding.ref.project}."
-    if views := context.get("views"):
-        names = [literal(name.removeprefix(home), 80) for name in views]
-        total = context["view_count"]
-        yield f"↳ Affects {count(total, 'view')}: {listed(names, total)}"
-    if exposures := context.get("exposures"):
-        names = [link(own.get("url"), literal(own["name"], 80)) for own in exposures]
-        total = context["exposure_count"]
-        yield f"↳ Reaches {count(total, 'dbt exposure')}: {listed(names, total, 3)}"
+    links = [link(own.get("url"), literal(own["name"], 80)) for own in context.get("exposures", ())]
+    views = [literal(name.removeprefix(home), 80) for name in context.get("views", ())]
+    return reach_in_words(context, links, views)
 
 
 def _job_line(job: Mapping[str, Any]) -> str:

@@ -248,6 +248,7 @@ class RunResult:
     tables: int = 0
     datasets: int = 0
     gone_datasets: set[TableRef] = field(default_factory=set)
+    gone_tables: set[TableRef] = field(default_factory=set)
     off_since: datetime | None = None  # the policy's last run, if that was long ago
     working: Counter[str] = field(default_factory=Counter)  # skipped tables among them, by tool
     learning: dict[TableRef, int] = field(default_factory=dict)  # days until each is judged
@@ -255,6 +256,7 @@ class RunResult:
     # What the run could not see, where that is no problem.
     notes: list[str] = field(default_factory=list)
     evidence: dict[str, Any] | None = None  # the worst tables' charts, where they were asked for
+    graph: Any = None  # what it saw of inputs and reach; see `lineage/reach.py`
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

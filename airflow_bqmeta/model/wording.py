@@ -1,8 +1,9 @@
 """How messages spell counts, durations and times."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from airflow_bqmeta.model.calendar import Calendar
 
@@ -64,3 +65,22 @@ def size_text(size: float) -> str:
     number = size / 1024**scale
     digits = 2 if abs(number) < 10 else 1 if abs(number) < 100 else 0
     return f"{round(number, digits):g} {_UNITS[scale]}"
+
+
+def reach_in_words(
+    counts: Mapping[str, Any], exposures: Sequence[str] = (), views: Sequence[str] = ()
+) -> str:
+    """`1 dbt exposure (Sales), 2 readers and 14 tables`, from a failure's context or a reach."""
+    view_count = counts.get("view_count", 0)
+    kinds = (
+        ("dbt exposure", counts.get("exposure_count"), exposures),
+        ("reader", counts.get("reader_count"), ()),
+        ("view", view_count, views),
+        ("other table" if view_count else "table", counts.get("table_count", 0) - view_count, ()),
+    )
+    parts = [
+        count(total, noun) + (f" ({listed(names, total, 3)})" if names else "")
+        for noun, total, names in kinds
+        if total and total > 0
+    ]
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))

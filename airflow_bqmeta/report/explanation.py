@@ -1,4 +1,4 @@
-"""A table's story for a terminal. Its page says the same."""
+"""A table's story and its changes, for a terminal. Its page says the same."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
@@ -9,10 +9,12 @@ from rich.table import Table
 from rich.text import Text
 
 from airflow_bqmeta.model.json_types import Json
-from airflow_bqmeta.model.wording import count, size_text
-from airflow_bqmeta.report.text import affected_in_words, printable
+from airflow_bqmeta.model.wording import count, listed, size_text
+from airflow_bqmeta.report.text import printable
 
 _STYLES = {"fail": "bold red", "unknown": "bold yellow", "warn": "yellow", "ok": "green"}
+_JOB_WORDS = {"id": "job", "dag": "DAG", "task": "task", "invocation": "dbt invocation"}
+_NO_JOBS = "No jobs were read, so who writes and who reads it is not known."
 
 
 def section(
@@ -46,8 +48,11 @@ def explanation(story: Json) -> Iterator[RenderableType]:
     growth = story["growth"]
     learned = [("Loads", growth["summary"]), ("Schedule", story["schedule"]["summary"])]
     yield section("How it is judged", learned)
+    yield section("Lineage", _lineage(story))
     rules = [(f"{rule['key']}: {rule['value']}", _origin(rule)) for rule in story["rules"]]
     yield section("Rules", rules or [("No rule matches this table, so the defaults apply.",)])
+    if story["changes"]:
+        yield _changes("Recent changes; `bqmeta log` lists them all", story["changes"])
     if story["slices"]:
         marks = {True: Text("failed", _STYLES["fail"]), False: Text()}
         slices = [(one["id"], f"{one['rows']:,}", marks[one["failed"]]) for one in story["slices"]]
@@ -68,10 +73,74 @@ def _finding(finding: Json) -> Iterator[Sequence[str | Text]]:
     context = finding.get("context", {})
     if upstream := context.get("upstream"):
         yield "", "", f"Because of {upstream}"
-    yield from (("", "", f"It {words}") for words in affected_in_words(context))
     if job := context.get("job"):
-        words = {"id": "Job", "user": "run by", "dag": "DAG", "task": "task"}
-        yield "", "", ", ".join(f"{word} {job[key]}" for key, word in words.items() if job.get(key))
+        by = f", run by {job['user']}" if job.get("user") else ""
+        yield "", "", f"By {_job(job)}{by}"
+
+
+def _lineage(story: Json) -> Iterator[Sequence[str]]:
+    reach, writer = story["reach"], story["writer"]
+    yield "Inputs", ", ".join(story["inputs"]) or "None is known."
+    if writer:
+        yield "Writer", ", ".join(filter(None, (_who(writer, writer), _job(writer))))
+    else:
+        yield "Writer", "No job shows one." if story["has_jobs"] else _NO_JOBS
+    kinds = {
+        "dbt exposure": (reach["exposure_count"], [own["name"] for own in reach["exposures"]]),
+        "reader": (reach["reader_count"], reach["readers"]),
+        "table": (reach["table_count"], reach["tables"]),
+    }
+    lines = [f"{count(n, noun)}: {listed(names, n)}" for noun, (n, names) in kinds.items() if n]
+    yield "Reach", "\n".join(lines) or "Nothing is known to depend on it."
+
+
+def log_text(log: Json) -> Iterator[RenderableType]:
+    """`log` is what `bqmeta log --format json` prints."""
+    changes = log["changes"]
+    heading = f"{count(len(changes), 'change') if changes else 'no change'} since"
+    yield printable(f"{log['table']}: {heading} {_moment(log['since'])}")
+    if changes:
+        yield _changes("Newest first", changes)
+        if not log["has_jobs"]:
+            yield Text("\nNo jobs were read, so who made these changes is not known.", "dim")
+
+
+def _changes(heading: str, changes: Sequence[Json]) -> RenderableType:
+    """A column that no change fills is left out."""
+    columns = ("When", "Change", ">Rows before", ">After", ">Added", "Columns", "Who", "Job")
+    rows = [dict(zip(columns, _change(change), strict=True)) for change in changes]
+    filled = [name for name in columns if any(row[name] for row in rows)]
+    return section(heading, ([row[name] for name in filled] for row in rows), filled)
+
+
+def _change(change: Json) -> Sequence[str]:
+    before, after, added = (change[f"rows_{key}"] for key in ("before", "after", "added"))
+    job = change["job"] or {}
+    return (
+        ("" if change["is_exact"] else "by ") + _moment(change["at"]),
+        change["change"] + " (inferred)" * change["inferred"],
+        "" if before is None else f"{before:,}",
+        "" if after is None else f"{after:,}",
+        "" if added is None else f"{added:+,}" if added else "0",
+        listed([*map(_column, change["columns"])]),
+        _who(job, change),
+        _job(job),
+    )
+
+
+def _column(column: Json) -> str:
+    name, before, after = column["name"], column["before"], column["after"]
+    if before and after:
+        return f"{name} from {before} to {after}".replace(" NULLABLE", "")
+    return f"{name} {'added' if after else 'dropped'}"
+
+
+def _who(job: Json, marks: Json) -> str:
+    return f"{job.get('user', '')}{' (by hand)' * marks['by_hand']}"
+
+
+def _job(job: Json) -> str:
+    return ", ".join(f"{word} {job[key]}" for key, word in _JOB_WORDS.items() if job.get(key))
 
 
 def _load(load: Json) -> Sequence[str | Text]:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from airflow_bqmeta.incidents.record import Record
 from airflow_bqmeta.incidents.state import AlertState
+from airflow_bqmeta.lineage.reach import Reach
 from airflow_bqmeta.model.counts import Counts
 from airflow_bqmeta.model.findings import POLICY, Finding, Status
 from airflow_bqmeta.model.json_types import Json
@@ -70,6 +71,8 @@ class Health:
             "mutes": self._mutes(),
             "record": self._record(),
             "tables": rows,
+            "unprotected": self._unprotected(rows),
+            "lineage": {name: own for o in reversed(overviews) for name, own in o.lineage.items()},
             "storage": first.storage,
             "more_storage": [overview.storage for overview in overviews[1:] if overview.storage],
         }
@@ -102,6 +105,17 @@ class Health:
                 was_ok = is_behind and row.status == Status.OK
                 rows.setdefault(row.name, (row._replace(status="old") if was_ok else row, number))
         return list(rows.values())
+
+    def _unprotected(self, rows: Sequence[Sequence[object]]) -> list[Json]:
+        """Of a table that two tasks watch, only the one that is shown speaks."""
+        shown = {(f"{row[0]}.{row[1]}", row[-1]) for row in rows}
+        found = [
+            table
+            for number, source in enumerate(self.sources)
+            for table in source.overview.unprotected
+            if (table["table"], number) in shown
+        ]
+        return sorted(found, key=lambda table: Reach(**table["reach"]), reverse=True)
 
     def _old_sources(self) -> Iterator[str]:
         """When the first is old, the whole page says so."""

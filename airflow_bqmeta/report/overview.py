@@ -45,6 +45,8 @@ class Overview:
     findings: list[Finding] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     storage: Json | None = None
+    unprotected: list[Json] = field(default_factory=list)  # the greatest reach first
+    lineage: Json = field(default_factory=dict)  # by table; it is known only after the last batch
     stopped: str | None = None  # why its task gives no newer one; only Airflow knows that
     # Tables with problems have parts of their own, so that the first screen needs only one.
     _parts: list[str | list[Json]] = field(default_factory=list)
@@ -78,19 +80,19 @@ class Overview:
             [f.to_json() | {"can_accept": f.can_accept}, f.cause, f.faults] for f in self.findings
         ]
         times = self.at.isoformat(), self.allowed_age.total_seconds()
-        rest = self.excluded, findings, self.rows, self.storage
+        rest = self.excluded, findings, self.rows, self.storage, self.unprotected, self.lineage
         return pack([serialise(self.policy), self.is_monitors, *times, *rest])
 
     @classmethod
     def from_text(cls, text: str) -> Overview:
-        policy, is_monitors, at, allowed, excluded, stored, rows, storage = unpack(text)
+        policy, is_monitors, at, allowed, excluded, stored, rows, *rest = unpack(text)
         findings = [
             replace(Finding.from_json(item), cause=cause and Cause(cause), faults=tuple(faults))
             for item, cause, faults in stored
         ]
         times = datetime.fromisoformat(at), timedelta(seconds=allowed)
         rows = [Row(*row) for row in rows]
-        return cls(deserialise(policy), is_monitors, *times, excluded, findings, rows, storage)
+        return cls(deserialise(policy), is_monitors, *times, excluded, findings, rows, *rest)
 
     def _put(self, story: Story, facts: Json) -> int:
         is_troubled = story.status in TROUBLED

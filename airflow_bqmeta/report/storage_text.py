@@ -10,6 +10,7 @@ from airflow_bqmeta.model.wording import count, size_text
 from airflow_bqmeta.report.explanation import section
 
 MOST_ROWS = 10
+_UNSEEN_READS = "Exports, copies, the Storage Read API and queries in other projects do not show."
 
 
 def storage_text(storage: Json) -> Iterator[RenderableType]:
@@ -58,6 +59,12 @@ def _sizes(storage: Json) -> Iterator[RenderableType]:
         rows = ((t["table"], t["last_modified"][:10], *_cost(t)) for t in idle)
         columns = ("Table", "Last written", ">Size", ">A month")
         yield section("Large, and unwritten for 90 days", rows, columns)
+    if unqueried := storage["unqueried_tables"][:MOST_ROWS]:
+        sized = ((t["table"], *_cost(t)) for t in unqueried)
+        heading = "Large, with no query in these projects in 30 days"
+        yield section(heading, sized, ("Table", ">Size", ">A month"))
+        projects = ", ".join(storage["query_projects"])
+        yield Text(f"  That is in {projects}. {_UNSEEN_READS}", "dim")
 
 
 def _forecast(storage: Json) -> RenderableType:

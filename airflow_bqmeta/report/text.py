@@ -3,7 +3,7 @@
 import io
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from airflow_bqmeta.model.findings import Finding, RunResult, Status
-from airflow_bqmeta.model.wording import count, listed
+from airflow_bqmeta.model.wording import count, reach_in_words
 
 NARROWEST_SENTENCE = 44  # with fewer columns left for it, a sentence goes under its row
 _GAP, _INDENT = "  ", "    "
@@ -50,23 +50,21 @@ def aligned(
 
 
 def detail_lines(findings: Sequence[Finding]) -> list[Text]:
-    """What each failure affects, and its recovery statement on a separate line for copying."""
+    """What each failure reaches, and its recovery statement on a separate line for copying."""
     lines = []
     for finding in findings:
         context = finding.context or {}
-        lines += [f"{finding.table} {words}" for words in affected_in_words(context)]
+        if reach := reach_of(context):
+            lines.append(f"{finding.table} reaches {reach}")
         if recovery := context.get("recovery"):
             until = f"{datetime.fromisoformat(recovery['until']):%a %Y-%m-%d %H:%M}"
             lines.append(f"To recover {finding.table}, until {until}:\n  {recovery['statement']}")
     return list(map(printable, dict.fromkeys(lines)))
 
 
-def affected_in_words(context: Mapping[str, Any]) -> Iterator[str]:
-    if total := context.get("view_count"):
-        yield f"affects {count(total, 'view')}: {listed(context['views'], total)}"
-    if total := context.get("exposure_count"):
-        names = [exposure["name"] for exposure in context["exposures"]]
-        yield f"reaches {count(total, 'dbt exposure')}: {listed(names, total)}"
+def reach_of(context: Mapping[str, Any]) -> str:
+    exposures = [exposure["name"] for exposure in context.get("exposures", ())]
+    return reach_in_words(context, exposures, context.get("views", ()))
 
 
 def summary_line(result: RunResult) -> str:

@@ -3,12 +3,19 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import pairwise
 
 from airflow_bqmeta.bigquery.definitions import NAMES_PER_QUERY
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.schemas import Change, Columns, SchemaRecord
+from airflow_bqmeta.model.schemas import (
+    RESTATE_SECONDS,
+    Change,
+    Columns,
+    SchemaRecord,
+    changes_between,
+)
 from airflow_bqmeta.store.snapshots import SnapshotsTable
 
 SCHEMA, VIEW, BOOKMARK, PARTITIONING = "schema", "view", "bookmark", "partitioning"
@@ -63,3 +70,24 @@ GROUP BY recorded_as"""
             if isinstance(columns := json.loads(detail).get("columns"), dict):
                 found[key] = {path: kind for path, kind in columns.items() if kind}
     return {ref: found[key] for ref, key in keys.items() if key in found}
+
+
+def column_changes(
+    table: SnapshotsTable, ref: TableRef, since: datetime, now: datetime
+) -> list[Change]:
+    """Each one, oldest first. The latest schema row forgets those that were undone."""
+    sql = f"""\
+SELECT UNIX_SECONDS(snapshot_at), TO_JSON_STRING(detail)
+FROM {table.rows_sql}
+WHERE snapshot_at BETWEEN @start AND @now AND fact = '{SCHEMA}'
+  AND project_id = @project AND dataset_id = @dataset AND table_id = @name
+ORDER BY snapshot_at"""
+    start = since - 2 * timedelta(seconds=RESTATE_SECONDS)  # to find the schema before them
+    names: Json = {"project": ref.project, "dataset": ref.dataset, "name": ref.table}
+    schemas: list[tuple[int, Columns]] = []
+    for at, detail in table.bigquery.query(sql, table.location, start=start, now=now, **names):
+        with passed_over([], ""):
+            if columns := json.loads(detail).get("columns"):
+                schemas.append((int(at), {path: kind for path, kind in columns.items() if kind}))
+    pairs = pairwise(schemas)
+    return [own for (_, old), (at, new) in pairs for own in changes_between(old, new, at)]

@@ -188,8 +188,8 @@ def test_a_late_tables_alert_names_its_views_but_no_excluded_one(shop, cli, scen
     view(scene, "bi.layoffs", "SELECT * FROM raw.orders")
     cli.policy({"tables": "raw.orders", "freshness": {"max_age": "1h"}}, exclude="bi.layoffs")
     printed = cli("run", now=NOW).stdout
-    assert "p.raw.orders affects 2 views: p.bi.report, p.mart.sales" in printed
-    assert "↳ Affects 2 views: bi.report, mart.sales\n" in slack.render(slack.messages[0])
+    assert "p.raw.orders reaches 2 views (p.bi.report, p.mart.sales)" in printed
+    assert "↳ Reaches 2 views (bi.report, mart.sales)\n" in slack.render(slack.messages[0])
 
 
 def test_a_dropped_table_warns_on_its_views_until_it_is_back(shop, cli, scene, slack):

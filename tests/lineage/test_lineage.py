@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from airflow_bqmeta.bigquery.connection import default_connection
 from airflow_bqmeta.checks.inputs import BuildOrder
 from airflow_bqmeta.lineage.causes import add_lineage
+from airflow_bqmeta.lineage.reach import Graph
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.job_log import JobLog, Lineage
 from airflow_bqmeta.model.names import TableRef
@@ -249,7 +250,7 @@ def upstreams(edges, causes):
     found = [
         Finding(refs[n], "growth", Status.FAIL, "error", NOW, "", cause=causes[n]) for n in causes
     ]
-    add_lineage(found, {}, Scope(policy()), log)
+    add_lineage(found, Graph(Scope(policy()), {}, log))
     return {int(f.table[-1]): int(f.context["upstream"][-1]) for f in found if f.context}
 
 

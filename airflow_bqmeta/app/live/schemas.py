@@ -22,6 +22,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.schemas import (
     RESTATE_SECONDS,
     STANDS_SECONDS,
+    Change,
     Columns,
     SchemaRecord,
     changes_between,
@@ -53,6 +54,7 @@ class SchemaReader:
         self._session, self._rows, self._now = session, rows, to_seconds(session.now)
         self._share = TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
         self._unread: dict[TableRef, str] = {}  # why
+        self.changes: dict[TableRef, list[Change]] = {}  # since each schema was last recorded
         # By project and location, then by the table or newest shard whose columns are wanted.
         self._due: dict[tuple[str, str | None], dict[TableRef, _Postponed]] = defaultdict(dict)
 
@@ -151,7 +153,9 @@ class SchemaReader:
                 self._leave(target, error)
             return
         for target, columns in changed:
-            self._take(target, columns, earlier.get(target.ref, columns))
+            before = earlier.get(target.ref, columns)
+            self._take(target, columns, before)
+            self.changes[target.ref] = changes_between(before, columns, self._now)
 
     def _compare(self, one: _Postponed, columns: Columns) -> bool:
         """Whether the earlier columns are needed, to say what has changed."""

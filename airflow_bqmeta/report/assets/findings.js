@@ -44,14 +44,25 @@ function folded(findings) {
   return roots.sort((a, b) => isMuted(a) - isMuted(b) || rank(a) - rank(b) || b.followers.length - a.followers.length);
 }
 
-function jobLine({ id, url, user, dag, task }) {
-  const parts = [id && outsideLink(h("code", id), url), user && `run by ${user}`, dag && `DAG ${dag}`, task && `task ${task}`];
-  return h("p.detail", h("b", "Job "), parts.filter(Boolean).map((part, i) => [i > 0 && " · ", part]));
+const joined = (parts, mark) => parts.filter(Boolean).map((part, i) => [i > 0 && mark, part]);
+
+function jobWords({ id, url, user, dag, task, invocation }) {
+  return joined([id && outsideLink(h("code", id), url), user && `run by ${user}`, dag && `DAG ${dag}`, task && `task ${task}`, invocation && `dbt invocation ${invocation}`], " · ");
 }
 
-function affectedLine(verb, noun, total, names) {
-  const rest = total > names.length && ` and ${total - names.length} more`;
-  return h("p.detail", h("b", `${verb} ${plural(total, noun)}: `), names.map((name, i) => [i > 0 && ", ", name]), rest);
+const someOf = (names, total) => [joined(names, ", "), total > names.length && ` and ${whole(total - names.length)} more`];
+const exposureLinks = (exposures) => exposures.map(({ name, url }) => outsideLink(name, url));
+
+// As an alert says it. It takes a failure's context, or a table's reach.
+function reachWords({ exposure_count, exposures = [], reader_count, view_count = 0, views = [], table_count = 0 }, site) {
+  const part = (total, noun, names = []) => total > 0 && [plural(total, noun), names.length > 0 && [" (", someOf(names.slice(0, 3), total), ")"]];
+  const parts = [
+    part(exposure_count, "dbt exposure", exposureLinks(exposures)),
+    part(reader_count, "reader"),
+    part(view_count, "view", views.map((name) => tableName(name, site))),
+    part(table_count - view_count, view_count ? "other table" : "table"),
+  ].filter(Boolean);
+  return parts.length > 0 && parts.map((words, i) => [i > 0 && (i < parts.length - 1 ? ", " : " and "), words]);
 }
 
 function recoveryStatement({ statement, until }, site) {
@@ -62,7 +73,8 @@ function recoveryStatement({ statement, until }, site) {
 }
 
 function findingBody(finding, site) {
-  const { job, recovery, upstream, mended, views, view_count, exposures, exposure_count } = finding.context || {};
+  const { job, recovery, upstream, mended } = finding.context || {};
+  const reach = reachWords(finding.context || {}, site);
   const message = job?.url && window.top === window ? finding.message.replace(` (${job.url})`, "") : finding.message;
   const since = finding.since && `Open since ${moment(finding.since, site.at)} (${between(finding.since, site.built)})`;
   return h(
@@ -73,9 +85,8 @@ function findingBody(finding, site) {
     finding.accepted && h("p.detail", h("b", "Accepted "), `on ${moment(finding.accepted, site.at)}. The next run ends its incident.`),
     mended && h("p.detail", h("b", "Needs a rebuild: "), "its source ", tableName(mended, site), " has been repaired."),
     upstream && h("p.detail", h("b", "Because of "), tableName(upstream, site)),
-    views && affectedLine("Affects", "view", view_count, views.map((name) => tableName(name, site))),
-    exposures && affectedLine("Reaches", "dbt exposure", exposure_count, exposures.map(({ name, url }) => outsideLink(name, url))),
-    job && jobLine(job),
+    reach && h("p.detail", h("b", "Reaches "), reach),
+    job && h("p.detail", h("b", "Job "), jobWords(job)),
     recovery && recoveryStatement(recovery, site),
   );
 }

@@ -74,7 +74,8 @@ function verdictBanner(site) {
   const problems = problemBanner(site, more);
   if (problems || site.stale || site.notices.length) return problems;
   if (site.problems.length) return banner("accepted", "Every open problem is accepted", "The next run ends their incidents.");
-  if (counts.ok) return banner("ok", learning ? "Nothing is failing" : `${counts.ok > 1 ? "All " : ""}${plural(counts.ok, "watched table")} ${counts.ok > 1 ? "are" : "is"} healthy`, learning);
+  const unsure = [learning, site.unprotected.length && `${whole(site.unprotected.length)} not protected`].filter(Boolean).join(" · ");
+  if (counts.ok) return banner("ok", unsure ? "Nothing is failing" : `${counts.ok > 1 ? "All " : ""}${plural(counts.ok, "watched table")} ${counts.ok > 1 ? "are" : "is"} healthy`, unsure);
   if (learning) return banner("learning", "Still learning what is normal", "Rules with explicit limits apply already. Each table's page says how many more days it needs.");
   return banner("skipped", "No table is being watched", "The snapshots found no table that the policy covers.");
 }
@@ -85,7 +86,8 @@ function coverage(site) {
   const failing = count("fail", "warn");
   return h(
     "div.tiles",
-    tile("Watched", whole(count(...WATCHED)), failing ? `${whole(failing)} with a problem` : "fully judged", choice("watched")),
+    tile("Watched", whole(count(...WATCHED)), failing ? `${whole(failing)} with a problem` : "with enough history", choice("watched")),
+    tile("Not protected", whole(site.unprotected.length), "a check could not fail", site.unprotected.length > 0 && { href: "#unprotected" }),
     tile("Learning", whole(count("learning")), "too little history", choice("learning")),
     tile("Unreadable", whole(count("unknown")), "could not be checked", choice("unknown")),
     tile("Skipped", whole(count("skipped")), "such as views", choice("skipped")),
@@ -99,6 +101,17 @@ function mutesCard(site) {
   return card("Mutes", longGrid("mutes", ["Tables", "Checks", "Reason", "By", "From", "Until", ""], site.mutes, cells));
 }
 
+function unprotectedCard(site, size) {
+  const cells = ({ table, checks, reach, rule }) => [
+    tableName(table, site),
+    Object.entries(checks).map(([check, why]) => h("p", h("span.check", check), why)),
+    reachWords(reach, site) || "–",
+    h("code.copy", `- ${rule}`),
+  ];
+  const help = h("p.faint", "These tables have no freshness or no growth check that could fail. Those with the greatest reach come first. To protect one, add its line to ", h("code", "rules"), ".");
+  return card("Not protected", help, longGrid("unprotected", ["Table", "Why", "Reach", "Rule"], site.unprotected, cells, size));
+}
+
 function healthView(site) {
   const notices = site.notices.map((text) => banner("unknown", "Part of this page is old or missing", text));
   const incidents = site.problems.length > 0 && [h("h2.section", "Open incidents"), findingCards("problems", site.problems, site)];
@@ -107,5 +120,5 @@ function healthView(site) {
     const lead = incidents ? banner("unknown", "No snapshot could read a dataset") : banner("learning", "There is no snapshot yet", help);
     return [lead, notices, incidents];
   }
-  return [site.stale && staleBanner(site), notices, verdictBanner(site), coverage(site), incidents, site.mutes.length > 0 && mutesCard(site), recordCard(site), site.tables.length > 0 && tableList(site)];
+  return [site.stale && staleBanner(site), notices, verdictBanner(site), coverage(site), incidents, site.mutes.length > 0 && mutesCard(site), recordCard(site), site.unprotected.length > 0 && unprotectedCard(site, 5), site.tables.length > 0 && tableList(site)];
 }

@@ -39,6 +39,7 @@ function viewOf(site, place) {
   if (place.has("table")) return tableView(place.get("table"), site);
   if (site.view === "run") return runView(site);
   if (place.has("tables")) return [site.stale && staleBanner(site), tableList(site)];
+  if (place.has("unprotected")) return [h("a.back", { href: "#" }, "← Back"), site.stale && staleBanner(site), unprotectedCard(site, 50)];
   return place.has("storage") ? storageView(site) : healthView(site);
 }
 

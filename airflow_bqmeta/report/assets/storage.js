@@ -71,6 +71,15 @@ function forecastCard(storage) {
   return card(null, forecastChart(storage), grid(["In", ">Storage", ">A month"], rows));
 }
 
+function unqueriedCard({ unqueried_tables: tables, query_projects: projects }, site, key) {
+  const cells = (own) => [tableName(own.table, site), bytes(own.bytes), dollars(own.usd_a_month)];
+  return card(
+    "Large, with no query in these projects in 30 days",
+    h("p.faint", `That is in ${projects.join(", ")}. Exports, copies, the Storage Read API and queries in other projects do not show.`),
+    tables.length ? longGrid(`${key} unqueried`, ["Table", ">Size", ">A month"], tables, cells) : h("p.empty", "No such table of 1 GiB or more is known."),
+  );
+}
+
 function storageView(site) {
   const all = [site.storage, ...site.more_storage].filter((storage) => storage?.datasets.length || storage?.notes.length);
   if (!all.length) return banner("learning", "There is no storage to show yet", "It appears once a snapshot has seen a table with data.");
@@ -113,6 +122,7 @@ function storageOf(storage, site, key) {
       listed("Large, and unwritten for 90 days", storage.idle_tables, "No table of 1 GiB or more has gone unwritten that long.", ["Table", "Last written", ">Size", ">A month"], (own) => [
         tableName(own.table, site), own.last_modified.slice(0, 10), bytes(own.bytes), dollars(own.usd_a_month),
       ]),
+      storage.query_projects?.length > 0 && unqueriedCard(storage, site, key),
     ),
     listed(
       "Rows loaded per month",

@@ -46,6 +46,47 @@ function howJudged(table) {
   );
 }
 
+function lineageCard({ inputs, writer, reach, has_jobs }, site) {
+  const names = (tables) => tables.map((name) => tableName(name, site));
+  const line = (total, noun, some) => total > 0 && h("p", `${plural(total, noun)}: `, someOf(some, total));
+  const lines = [line(reach.exposure_count, "dbt exposure", exposureLinks(reach.exposures)), line(reach.reader_count, "reader", reach.readers), line(reach.table_count, "table", names(reach.tables))];
+  const noWriter = has_jobs ? "No job shows one." : "No jobs were read, so who writes and who reads it is not known.";
+  return card(
+    "Lineage",
+    h(
+      "dl",
+      h("dt", "Inputs"), h("dd", inputs.length ? joined(names(inputs), ", ") : "None is known."),
+      h("dt", "Writer"), h("dd", writer ? joined([whoWords(writer, writer), ...jobOnly(writer)], " · ") : noWriter),
+      h("dt", "Reach"), h("dd", lines.some(Boolean) ? lines : "Nothing is known to depend on it."),
+    ),
+  );
+}
+
+const whoWords = (job, { by_hand }) => job.user && `${job.user}${by_hand ? " (by hand)" : ""}`;
+const jobOnly = (job) => jobWords({ ...job, user: null }).map(([, words]) => words);
+
+function columnWords({ name, before, after }) {
+  return before && after ? `${name} from ${before} to ${after}`.replaceAll(" NULLABLE", "") : `${name} ${after ? "added" : "dropped"}`;
+}
+
+// A column that no change fills is left out.
+function changesCard({ table, changes }, site) {
+  if (!changes?.length) return null;
+  const figure = (rows) => rows !== null && whole(rows);
+  const columns = [
+    ["When", (change) => h("span.whole", !change.is_exact && "by ", moment(change.at, site.at))],
+    ["Change", (change) => h("span.whole", sentence(change.change), change.inferred && h("span.faint", " (inferred)"))],
+    [">Rows before", (change) => figure(change.rows_before)],
+    [">After", (change) => figure(change.rows_after)],
+    [">Added", ({ rows_added: rows }) => (rows < 0 ? h("b", `−${whole(-rows)}`) : rows ? `+${whole(rows)}` : figure(rows))],
+    ["Columns", ({ columns: all }) => all.length > 0 && someOf(all.slice(0, 5).map(columnWords), all.length)],
+    ["Who", (change) => change.job && whoWords(change.job, change)],
+    ["Job", ({ job }) => job && jobOnly(job).length > 0 && jobWords({ ...job, user: null })],
+  ].filter(([, cell]) => changes.some(cell));
+  const rows = changes.map((change) => columns.map(([, cell]) => cell(change)));
+  return card("Recent changes", grid(columns.map(([label]) => label), rows), h("p.detail", "To list them all, run ", h("code", `bqmeta log '${table}'`)));
+}
+
 // A link may give the name without its project, or as BigQuery's tools spell it.
 function fullName(text, site) {
   const found = site.has(text) ? [] : site.tables.map((table) => ({ name: table.name || table.table })).filter(tableFinder(text));
@@ -80,7 +121,8 @@ async function tableView(text, site) {
     slices && card(null, slices),
     loads && card(null, loads),
     h("div.pair", others.map((chart) => chart && card(null, chart))),
-    h("div.pair.uneven", howJudged(table), recentLoads(table)),
+    h("div.pair.uneven", h("div.cards", howJudged(table), site.lineage?.[name] && lineageCard(site.lineage[name], site)), recentLoads(table)),
+    changesCard(table, site),
     recordCard(site, name),
   ];
 }

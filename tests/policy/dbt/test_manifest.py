@@ -86,7 +86,7 @@ def test_an_alert_has_its_cause_its_exposures_and_its_owner(manifest, cli, scene
     cli("run", now=NOW)
     text = slack.render(slack.messages[0])
     assert "↳ Explains 1 table downstream: analytics.revenue Owner: Finance team" in text
-    assert "↳ Reaches 2 dbt exposures: Weekly revenue, orders_export" in text
+    assert "↳ Reaches 2 dbt exposures (Weekly revenue, orders_export) and " in text
     assert "<https://example.com/dashboards/weekly-revenue|" in str(slack.messages[0].blocks)
 
 

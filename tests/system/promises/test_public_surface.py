@@ -18,6 +18,7 @@ COMMANDS = {
     "snapshot": COMMON,
     "check": f"--only --tables --min-rows --partition --all {COMMON}",
     "explain": f"--history {COMMON} {CSV}",
+    "log": f"--since --history {COMMON} {CSV}",
     "backtest": f"--history --only --all {COMMON} {CSV}",
     "history export": f"--partitions {COMMON}",
     "history import": f"--skip-overlap {COMMON} {CSV}",
