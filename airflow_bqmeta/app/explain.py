@@ -26,7 +26,7 @@ from airflow_bqmeta.model.table_jobs import Act, run_of
 from airflow_bqmeta.model.time import ONE_DAY, to_seconds
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.plan import Plan
-from airflow_bqmeta.report.changes import changes_json, recent_changes
+from airflow_bqmeta.report.changes import RECENT, changes_json, recent_changes
 from airflow_bqmeta.report.lineage import lineage_of
 from airflow_bqmeta.report.stories import Story, tell
 from airflow_bqmeta.store.facts import column_changes
@@ -48,7 +48,7 @@ def explain_table(session: Session, name: str, file: CsvFile | None = None) -> J
     return {
         **story.to_json(),
         **lineage_of(target.ref, graph),
-        "changes": recent_changes(target),
+        "changes": recent_changes(target, _changes(target, target.now - RECENT, search.reading)),
         "loads": story.recent_loads(),
         "slices": story.recent_slices(),
     }
@@ -57,23 +57,32 @@ def explain_table(session: Session, name: str, file: CsvFile | None = None) -> J
 def table_log(session: Session, name: str, period: timedelta, file: CsvFile | None = None) -> Json:
     """A table that is gone has a log too, as long as the history remembers it."""
     search = _Search(session, name, lambda target, _: target.history)
-    target, history = search.run(file)
-    ref, since, acts, columns = target.ref, target.now - period, [], []
-    if (reading := search.reading) and session.snapshots_table.exists():
-        columns = column_changes(session.snapshots_table, ref, since, session.now)
-        history = _from(since, session, ref, history) if period.days >= HISTORY_DAYS else history
-    if reading:
-        columns += reading.schemas.changes.get(ref, ())
-        # The jobs just before it may share a snapshot with the first ones in the period.
-        jobs = (job for job in reading.writes_of(ref, since - ONE_DAY) if job.succeeded)
-        acts = [Act(run_of(job), job, target.jobs.is_by_hand(job)) for job in jobs]
-    changes = ChangeLog(history, acts, columns).since(to_seconds(since))
+    target, _ = search.run(file)
+    since = target.now - period
+    changes = _changes(target, since, search.reading).since(to_seconds(since))
     return {
-        "table": str(ref),
+        "table": str(target.ref),
         "since": target.calendar.local(since).isoformat(timespec="seconds"),
-        "has_jobs": search.graph.jobs.span(ref.project) is not None,
+        "has_jobs": search.graph.jobs.span(target.ref.project) is not None,
         "changes": changes_json(changes, target.calendar),
     }
+
+
+def _changes(target: Target, since: datetime, reading: Reading | None) -> ChangeLog:
+    """With each job and each schema, of which a check reads only the latest."""
+    ref, history = target.ref, target.history
+    assert history
+    if not reading:
+        return ChangeLog(history, (), ())
+    session, columns = reading.session, []
+    if session.snapshots_table.exists():
+        columns = column_changes(session.snapshots_table, ref, since, session.now)
+        if (session.now - since).days >= HISTORY_DAYS:
+            history = _from(since, session, ref, history)
+    # The jobs just before it may share a snapshot with the first ones in the period.
+    jobs = (job for job in reading.writes_of(ref, since - ONE_DAY) if job.succeeded)
+    acts = [Act(run_of(job), job, target.jobs.is_by_hand(job)) for job in jobs]
+    return ChangeLog(history, acts, [*columns, *reading.schemas.changes.get(ref, ())])
 
 
 class _Search(Generic[T]):

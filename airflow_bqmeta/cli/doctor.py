@@ -44,7 +44,8 @@ def doctor(options: Options, send_test: bool) -> None:
 def _unprotected_lines(tables: Sequence[Json]) -> Iterator[str]:
     """They are YAML, so that they can be pasted as they are."""
     if tables:
-        yield "\nNot protected, the greatest reach first. To protect one, add its line to `rules`:"
+        yield "\nNot protected, the greatest reach first. To protect one, add its line to `rules`."
+        yield "Each `max_age` exceeds the table's longest silence, so shorten it if you can."
     for table in tables[:MOST_LISTED]:
         reasons = "; ".join(f"{check}: {why}" for check, why in table["checks"].items())
         reach = reach_in_words(table["reach"])

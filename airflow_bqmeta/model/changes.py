@@ -118,6 +118,10 @@ def _shared_out(seen: Change, acts: Sequence[Act]) -> list[Change]:
         last.is_inferred = seen.is_inferred
     else:
         changes.append(replace(seen, before=None))
+    own = _added(changes[0].act)
+    if len(changes) == 1 and own is not None and seen.added not in (None, own):
+        # Something else wrote before it, and that is not this job's doing.
+        changes.insert(0, Change(changes[0].at, CHANGED, None, None, is_timed=False))
     changes[0].before, changes[-1].after = seen.before, seen.after
     moves = [_added(change.act) for change in changes]
     known = sum(move or 0 for move in moves)

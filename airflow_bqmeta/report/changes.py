@@ -14,10 +14,12 @@ RECENT = timedelta(days=30)
 MOST_RECENT = 7
 
 
-def recent_changes(target: Target) -> list[Json]:
-    if not (history := target.history) or not len(history.states):
+def recent_changes(target: Target, log: ChangeLog | None = None) -> list[Json]:
+    """With no `log`, it goes by what the checks have read."""
+    if not (history := target.history):
         return []
-    log = ChangeLog(history, target.jobs.writes, history.schema.changes if history.schema else ())
+    columns = history.schema.changes if history.schema else ()
+    log = log or ChangeLog(history, target.jobs.writes, columns)
     return changes_json(log.latest(to_seconds(target.now - RECENT), MOST_RECENT), target.calendar)
 
 

@@ -74,8 +74,7 @@ def _finding(finding: Json) -> Iterator[Sequence[str | Text]]:
     if upstream := context.get("upstream"):
         yield "", "", f"Because of {upstream}"
     if job := context.get("job"):
-        by = f", run by {job['user']}" if job.get("user") else ""
-        yield "", "", f"By {_job(job)}{by}"
+        yield "", "", _job(job, {"id": "Job", "user": "run by", "dag": "DAG", "task": "task"})
 
 
 def _lineage(story: Json) -> Iterator[Sequence[str]]:
@@ -139,8 +138,8 @@ def _who(job: Json, marks: Json) -> str:
     return f"{job.get('user', '')}{' (by hand)' * marks['by_hand']}"
 
 
-def _job(job: Json) -> str:
-    return ", ".join(f"{word} {job[key]}" for key, word in _JOB_WORDS.items() if job.get(key))
+def _job(job: Json, words: Json = _JOB_WORDS) -> str:
+    return ", ".join(f"{word} {job[key]}" for key, word in words.items() if job.get(key))
 
 
 def _load(load: Json) -> Sequence[str | Text]:

@@ -108,7 +108,7 @@ function unprotectedCard(site, size) {
     reachWords(reach, site) || "–",
     h("code.copy", `- ${rule}`),
   ];
-  const help = h("p.faint", "These tables have no freshness or no growth check that could fail. Those with the greatest reach come first. To protect one, add its line to ", h("code", "rules"), ".");
+  const help = h("p.faint", "These tables have no freshness or no growth check that could fail. Those with the greatest reach come first. To protect one, add its line to ", h("code", "rules"), ". Each age exceeds the table's longest silence, so shorten it if you can.");
   return card("Not protected", help, longGrid("unprotected", ["Table", "Why", "Reach", "Rule"], site.unprotected, cells, size));
 }
 

@@ -14,7 +14,10 @@ from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.report.health import Health, Source
 from airflow_bqmeta.report.overview import Overview
 from airflow_bqmeta.report.run import run_page
+from tests.app.jobs.scenes import NOW
+from tests.builders import policy
 from tests.policy.dbt.test_manifest import MANIFESTS
+from tests.report import office
 from tests.report.warehouse import FAULTS, LAST, ODD_NAME, POLICY, TABLES, write_history
 from tests.system.promises.test_stored_formats import STORED
 
@@ -284,3 +287,22 @@ def test_writes_around_midnight_lie_together_and_before_their_deadline(page, vis
     assert len(heights) == 30 and min(heights) > deadline
     page.get_by_role("link", name="Storage").click()
     expect(page.locator("h1")).to_have_text("Size unknown")
+
+
+def test_changes_reach_and_what_is_not_protected(page, visit, cli, scene):
+    person = "<img src=x onerror=alert(1)>@example.com"
+    office.arrange(cli, scene, person)
+    visit(health(Session(policy(), now=NOW)))
+    expect(page.locator(".incident")).to_contain_text("Reaches 1 reader and 2 tables")
+    page.get_by_role("link", name="Not protected").click()
+    first = page.locator("tbody tr").first
+    expect(first).to_contain_text('- {tables: "p.raw.rates", freshness: {max_age: ')
+    first.get_by_role("link").click()
+    expect(page.locator("main")).to_contain_text(f"1 reader: {office.LOOKER}")
+    page.evaluate("location.hash = tableHref('p.raw.orders')")
+    deleted = page.locator("tr", has_text=f"{person} (by hand)")
+    expect(deleted).to_contain_text("Fri 29 May 14:07")
+    expect(deleted).to_contain_text("\u22124,200")
+    page.get_by_role("link", name="Storage").click()
+    unqueried = page.locator(".card", has_text="no query in these projects in 30 days")
+    expect(unqueried.locator("tbody .name")).to_have_text(["old.clicks"])

@@ -157,6 +157,7 @@ class Tour:
             sql = bigquery.find(TableRef("p", "bqmeta", view))["view"]["query"]
             list(bigquery.query(sql, "US"))
         self.use("explain", "raw.orders")
+        self.use("log", "raw.orders", "--since", "120d")
         self.use("report", "--output", "report.html")
         writer = PageWriter(Session(load_policy(self.folder / "bqmeta.yaml"), now=NOW))
         writer.write_history()
