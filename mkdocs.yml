@@ -13,6 +13,7 @@ nav:
       - guides/loads.md
       - guides/alerts.md
       - guides/on-call.md
+      - guides/changes.md
       - guides/pages.md
       - guides/sla.md
       - guides/watchdog.md
