@@ -3,6 +3,7 @@
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.findings import SCHEMA, Cause, Finding, Status, Symptom
 from airflow_bqmeta.model.schemas import STANDS_SECONDS, Change
+from airflow_bqmeta.model.shards import is_family
 from airflow_bqmeta.model.snapshots import TABLE
 from airflow_bqmeta.model.states import MODIFIED, SEEN, SIZE
 from airflow_bqmeta.model.time import to_seconds
@@ -59,8 +60,10 @@ def judge_schema(target: Target) -> Finding | None:
 
 
 def _is_new(target: Target) -> bool:
+    """A family's first columns are compared with those of the shard before."""
     assert target.history
-    return target.history.present_since == to_seconds(target.now)
+    is_first_look = target.history.present_since == to_seconds(target.now)
+    return is_first_look and not is_family(target.ref.table)
 
 
 def _made_by(change: Change, target: Target) -> int:

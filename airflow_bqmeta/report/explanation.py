@@ -51,8 +51,6 @@ def explanation(story: Json) -> Iterator[RenderableType]:
     yield section("Lineage", _lineage(story))
     rules = [(f"{rule['key']}: {rule['value']}", _origin(rule)) for rule in story["rules"]]
     yield section("Rules", rules or [("No rule matches this table, so the defaults apply.",)])
-    if story["changes"]:
-        yield _changes("Recent changes; `bqmeta log` lists them all", story["changes"])
     if story["slices"]:
         marks = {True: Text("failed", _STYLES["fail"]), False: Text()}
         slices = [(one["id"], f"{one['rows']:,}", marks[one["failed"]]) for one in story["slices"]]
@@ -61,6 +59,8 @@ def explanation(story: Json) -> Iterator[RenderableType]:
     if story["loads"]:
         columns = ("Day", f">{growth['quantity'].capitalize()}", ">Usual", ">No error", "Result")
         yield section("Recent loads", map(_load, reversed(story["loads"])), columns)
+    if story["changes"]:
+        yield _changes("Recent changes; `bqmeta log` lists them all", story["changes"])
 
 
 def _origin(rule: Json) -> str:

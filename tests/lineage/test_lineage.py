@@ -251,7 +251,8 @@ def upstreams(edges, causes):
         Finding(refs[n], "growth", Status.FAIL, "error", NOW, "", cause=causes[n]) for n in causes
     ]
     add_lineage(found, Graph(Scope(policy()), {}, log))
-    return {int(f.table[-1]): int(f.context["upstream"][-1]) for f in found if f.context}
+    explained = [f for f in found if "upstream" in (f.context or {})]
+    return {int(f.table[-1]): int(f.context["upstream"][-1]) for f in explained}
 
 
 def test_a_late_source_does_not_explain_a_doubled_mart():

@@ -24,7 +24,7 @@ function runBanner(site) {
   const problems = problemBanner(site, [judged]);
   if (problems) return problems;
   if (summary.ok) return banner(site.stale ? "old" : "ok", "Nothing failed", judged);
-  return summary.learning ? banner("learning", "Still learning what is normal", judged) : banner("skipped", "This run judged nothing");
+  return summary.learning ? banner("learning", "Still learning what is normal", judged) : banner("skipped", summary.skipped ? "Nothing failed, but every check was skipped" : "This run judged nothing");
 }
 
 // For a table that passed: the checks that have a figure to show.

@@ -145,8 +145,8 @@ def test_a_failure_names_the_views_and_exposures_that_it_reaches(page, cli, scen
     cli("report", "--output", str(tmp_path / "report.html"), now=LAST)
     page.goto((tmp_path / "report.html").as_uri())
     page.evaluate("location.hash = tableHref('p.raw.orders')")
-    expect(page.locator("main")).to_contain_text("Reaches 1 view (bi.sales)")
-    link = page.get_by_role("link", name="Weekly revenue")
+    expect(page.locator("main")).to_contain_text("1 view (bi.sales) and 4 other tables")
+    link = page.get_by_role("link", name="Weekly revenue").first
     expect(link).to_have_attribute("href", "https://example.com/dashboards/weekly-revenue")
 
 

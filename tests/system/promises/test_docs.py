@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SCHEMA = json.loads(policy_schema())
 SERVERS = ("demo", "sandbox")  # they have tests of their own
-ALL_IS_WELL = r"^1 table; findings: 1 ok, 2 learning\n"
+ALL_IS_WELL = r"^1 table; findings: 2 learning, 1 skipped\n"
 # For each command in the docs: its exit code, and a regex for what it prints and then writes to
 # files. A page's commands run in order, on the warehouse of `acme`.
 EXPECTED = {
