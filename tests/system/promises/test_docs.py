@@ -36,7 +36,7 @@ EXPECTED = {
     "check --tables raw_app.page_views --partition 2026-08-17": (1, r"page_views .* is not there"),
     "explain raw_app.orders": (0, r"^acme-prod.raw_app.orders +learning\n9 rows, 900 B"),
     # The page's `run` and `snapshot` count as one where they fall in the same second.
-    "backtest": (0, r"^1 table; findings: (2 ok, 4|3 ok, 6) learning\n"),
+    "backtest": (0, r"^1 table; findings: (4 learning, 2|6 learning, 3) skipped\n"),
     "backtest --history history.csv": (0, ALL_IS_WELL),
     "backtest --history history.csv --only growth": (0, r"findings: 1 learning, 1 unknown\n$"),
     "history export": (0, r"^snapshot_at,.*,acme-prod,raw_app,orders,.*,9,900,TABLE,"),
