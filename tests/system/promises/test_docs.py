@@ -35,6 +35,7 @@ EXPECTED = {
     "check --tables raw_app.* --format json": (0, r'^{"findings": \[\], .*"tables": 1, "ok": 1,'),
     "check --tables raw_app.page_views --partition 2026-08-17": (1, r"page_views .* is not there"),
     "explain raw_app.orders": (0, r"^acme-prod.raw_app.orders +learning\n9 rows, 900 B"),
+    "log raw_app.orders --since 2d": (0, r"^acme-prod.raw_app.orders: 1 change .*created +9\n"),
     # The page's `run` and `snapshot` count as one where they fall in the same second.
     "backtest": (0, r"^1 table; findings: (4 learning, 2|6 learning, 3) skipped\n"),
     "backtest --history history.csv": (0, ALL_IS_WELL),
