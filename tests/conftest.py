@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from airflow_bqmeta import _deadline
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.scene import Scene
-from airflow_bqmeta._sandbox.slack import SlackStandIn
+from airflow_bqmeta._sandbox.slack import SlackStandIn, render
 from airflow_bqmeta.cli import bqmeta
 
 os.environ.setdefault("NO_GCE_CHECK", "true")  # only `make test-live` unsets it
@@ -87,3 +87,15 @@ class Cli:
 def cli(sandbox, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Cli(tmp_path)
+
+
+@pytest.fixture
+def heard(slack):
+    """What Slack has shown since the last call."""
+
+    def new_messages():
+        texts = [render(message) for message in slack.messages]
+        slack.messages.clear()
+        return texts
+
+    return new_messages

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from airflow_bqmeta.checks.account.update import updated
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.checks.writers.one_offs import one_offs
+from airflow_bqmeta.checks.writers.scratch import mark_scratch
 from airflow_bqmeta.model.accounts import NO_ACCOUNT, Account
 from airflow_bqmeta.model.history import (
     DatasetHistory,
@@ -122,13 +124,18 @@ def targets_of(
         target.skip_reason = target.skip_reason or without_data(table.history.type)
         _add_loads(target, table)
         target.account = history.accounts.get(table.name, NO_ACCOUNT)
+        target.is_in_manifest = ref in policy.dbt_tables
+        is_labelled = any(own.last.invocation for own in target.jobs.written)
+        target.is_dbt_model = policy.dbt_tables.get(ref, False) or is_labelled
         if target.shows_data:
+            target.one_offs = one_offs(target)
             target.account = updated(target.account, target)
         dataset.targets.append(target)
     for name in denied:
         ref = snapshot.ref._replace(table=name)
         dataset.matched.update(pattern for _, pattern in policy.matches(ref))
         dataset.matched.update(scope.asking(ref))
+    mark_scratch(dataset.targets, history, scope)
     return dataset
 
 

@@ -26,6 +26,7 @@ from airflow_bqmeta.checks.rows import judge_rows
 from airflow_bqmeta.checks.schema import judge_schemas
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.checks.writers.naming import with_writer
+from airflow_bqmeta.checks.writers.scratch import spared
 from airflow_bqmeta.model.findings import (
     FRESHNESS,
     GROWTH,
@@ -136,6 +137,7 @@ def evaluate(
     for target, own in found.items():
         if target.shows_data and target.has_history:
             _carry_lacks(target, own, failures.get(target, ()), earlier)
+        own[:] = spared(own, target)
         if target.demands.needs_evidence and target.shows_data:
             for finding in list(lack_of_evidence(target, own)):
                 add(own, finding)

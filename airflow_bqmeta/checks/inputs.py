@@ -7,13 +7,15 @@ from itertools import pairwise
 from statistics import median, median_low
 from typing import NamedTuple
 
+import numpy as np
+
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import INPUTS, Finding, Status
 from airflow_bqmeta.model.job_log import Lineage
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.time import DAY, HOUR, from_seconds, to_seconds
+from airflow_bqmeta.model.time import DAY, HOUR, ONE_DAY, WEEK, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, moment
 from airflow_bqmeta.model.working_tables import real_table
 from airflow_bqmeta.policy.scope import Scope
@@ -22,6 +24,7 @@ HALF_DAY = DAY // 2
 FEWEST_DAYS = 3  # of builds that followed the load
 USUALLY = 0.75  # of the days that had both a load and a build
 SOON = 2 * HOUR  # a table that is rebuilt this often is repaired before anyone could act
+SAME_TIME, ON_TIME = 5 * HOUR, 0.85  # a schedule has a load in such a span on that share of days
 DEEPEST = 50  # tables between a build and the load that it missed
 
 
@@ -96,6 +99,7 @@ class BuildOrder:
             or turn.days <= median_low(t.days for t in usual)
             or turn.lag <= median(t.lag for t in usual) + HALF_DAY
             or not (turn.overtaken or self._was_due(self._day(built), earlier))
+            or not self._has_schedule(loads[:read])
         ):
             return None
         return Early(built, source, loads[read] if read < len(loads) else None)
@@ -118,6 +122,21 @@ class BuildOrder:
             if abs(nearest - aim) < HALF_DAY and (turn := self._turn(nearest, loads)):
                 turns[back] = turn
         return turns
+
+    def _has_schedule(self, loads: Sequence[int]) -> bool:
+        """Whether it is loaded at about one time of day, on business days or on set weekdays."""
+        recent = np.array(loads[bisect_left(loads, loads[-1] - 4 * WEEK) :])
+        wall = self._calendar.wall_seconds(recent)
+        first, last = (self._day(int(at)) for at in recent[[0, -1]])
+        dates = (first + n * ONE_DAY for n in range((last - first).days + 1))
+        needed = max(ON_TIME * sum(map(self._calendar.is_business_day, dates)), FEWEST_DAYS)
+        for clock in range(0, DAY, HOUR):
+            days, since = np.divmod(wall - clock, DAY)
+            on_time = set(days[since < SAME_TIME].tolist())
+            weekly = [day + 7 in on_time for day in on_time if day + 7 <= days[-1]]
+            if len(on_time) >= needed or (len(weekly) > FEWEST_DAYS + 1 and all(weekly)):
+                return True
+        return False
 
     def _was_due(self, day: date, earlier: dict[int, _Turn]) -> bool:
         """Whether to expect a load that has not come. Many inputs are not loaded every day."""

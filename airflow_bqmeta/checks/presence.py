@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from airflow_bqmeta.checks.expiry import is_in_use
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.checks.writers.by_hand import dropped_by_hand
 from airflow_bqmeta.model.findings import PRESENCE, Cause, Finding, Loss, Status
 from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.jobs import looks_temporary
@@ -60,7 +61,7 @@ def _of_missing(target: Target, batch: Batch) -> Finding | None:
         message += f"; it may have been renamed to {renamed}"
     if demands.needs_evidence and not demands.is_named:
         message += "; if it was dropped on purpose, run `bqmeta accept`"
-    return target.finding(
+    gone = target.finding(
         PRESENCE,
         Status.FAIL,
         message,
@@ -70,6 +71,7 @@ def _of_missing(target: Target, batch: Batch) -> Finding | None:
         can_accept=True,
         loss=Loss(target.calendar.local(seen)),
     )
+    return dropped_by_hand(gone, target, last_seen)
 
 
 def was_short_lived(name: str, table: TableHistory) -> bool:

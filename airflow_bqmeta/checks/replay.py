@@ -72,7 +72,7 @@ class Histories:
         history = self._current[ref]
         first = history.snapshot_times[0] if len(history.snapshot_times) else 0
         passed = {name: t for name, t in self._passed[ref].items() if (t.gone_at or 0) > first}
-        return replace(history, tables=passed | history.tables)
+        return replace(history, tables=passed | history.tables, passed={})
 
     def _without_passed(self, history: DatasetHistory, snapshot: Snapshot) -> DatasetHistory:
         """Sets aside short-lived tables that are gone. One that returns gets its history back."""
@@ -84,7 +84,7 @@ class Histories:
             is_passed = is_old and was_short_lived(name, table) and name not in self._named
             (passed if is_passed else tables)[name] = table
         tables |= {name: passed.pop(name) for name in snapshot.tables if name in passed}
-        return replace(history, tables=tables)
+        return replace(history, tables=tables, passed=passed)
 
 
 def moments(

@@ -133,6 +133,7 @@ class Tally:
         if gate and "shard" in gate.keys and self._result.tables and not expects_family:
             raise InputError("shard: none of these tables is a shard family. Leave `shard` out.")
         if jobs:
+            self._result.without_jobs = sorted(jobs.denied)
             self._result.add([*jobs.unread(INPUTS, now), *jobs.unread(LOAD, now)])
             firsts = (failed_first_load(self._target(ref, now), jobs) for ref in jobs.never_made)
             self._result.add(filter(None, firsts))

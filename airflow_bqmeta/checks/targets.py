@@ -16,6 +16,7 @@ from airflow_bqmeta.model.findings import Cause, Finding, Status
 from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.one_offs import OneOff
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.slices import Slices
 from airflow_bqmeta.model.snapshots import VIEW, Family, TableState
@@ -54,6 +55,10 @@ class Target:
     loads: States = field(default_factory=lambda: NO_STATES)  # see `model/loads.py`
     account: Account = NO_ACCOUNT  # up to date; `evaluate` adds what its failures lack
     job_log: JobLog | None = None  # as it was at its moment, with the lineage of all tables
+    one_offs: Sequence[OneOff] = ()  # oldest first
+    is_in_manifest: bool = False  # dbt builds it or reads it
+    is_dbt_model: bool = False  # by a manifest, or by its jobs' labels
+    is_scratch: bool = False
 
     @property
     def jobs(self) -> TableJobs:
@@ -170,6 +175,7 @@ class Target:
         slim = Target(*place, self.live, None, states, self.snapshot_times, history, self.accepted)
         slim.skip_reason, slim.last_run = self.skip_reason, self.last_run
         slim.has_history, slim.is_recorded = self.has_history, self.is_recorded
+        slim.is_scratch = self.is_scratch
         return slim
 
 

@@ -35,6 +35,7 @@ from airflow_bqmeta.model.findings import (
     Finding,
     RunResult,
 )
+from airflow_bqmeta.model.job_log import WITHOUT_JOBS
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import by_tool, count, duration, moment
 
@@ -82,6 +83,8 @@ class _Writer:
             is_followed = len(lists) > 1 and groups is first
             self._add_problems(groups, _SPARE_AFTER_FIRST if is_followed else _SPARE_AFTER_PROBLEMS)
         self._add_endings()
+        if digest.is_daily and not (digest.thread or digest.channel):
+            draft.add(_scratch_line(context.result), small=True)
         if digest.coverage:
             draft.add(*_coverage_lines(digest.coverage, context))
         draft.add(*self._commands(worst), small=True)
@@ -252,6 +255,12 @@ def _sample(groups: Sequence[FindingGroup]) -> Sequence[FindingGroup]:
     return [groups[place] for place in sorted(pick[-1] for pick in sorted(picks)[:SHOWN_OF_MANY])]
 
 
+def _scratch_line(result: RunResult) -> str:
+    failing = tables_in(finding for finding in result.findings if finding.is_scratch)
+    tables = count(len(failing), "scratch table")
+    return f"Also, warnings on {tables}, which `bqmeta check` lists." if failing else ""
+
+
 def _coverage_lines(result: RunResult, context: DigestContext) -> Iterator[str]:
     tables, datasets = count(result.watched, "table"), count(result.datasets, "dataset")
     yield f"*Now watching* {tables} in {datasets} of {words.some_of(context.policy.projects)}."
@@ -266,6 +275,11 @@ def _coverage_lines(result: RunResult, context: DigestContext) -> Iterator[str]:
         yield f"• Skipped, since tools make them for their own use: {by_tool(result.working)}."
     if unread := [f.table.replace(".*", "") for f in result.problems if f.check == ACCESS]:
         yield f"• Could not be read, so not watched: {words.some_of(unread)}. Run `bqmeta doctor`."
+    if projects := words.some_of(result.without_jobs):
+        yield (
+            f"• The jobs of {projects} may not be read, so {WITHOUT_JOBS}. Grant "
+            "`roles/bigquery.resourceViewer` there."
+        )
     yield (
         "• From now on: a message when a table fails or recovers. What is only unusual, and what "
         f"is still open, comes in one summary a day, after {context.policy.summary_at:%H:%M}."

@@ -25,7 +25,8 @@ def end_incidents(state: AlertState, evidence: Evidence) -> Iterator[Event]:
         if ending is None:
             continue
         pagers = {address for address in incident.addresses if kind_of(address) == PAGER}
-        if incident.check in NOTICES and incident.has_failed:
+        is_own_work = incident.cause == incident.worst_cause == Cause.BY_HAND
+        if is_own_work or (incident.check in NOTICES and incident.has_failed):
             ending, incident = Ending.LAPSED, incident.only_for({*incident.owed, *pagers})
         elif ending is Ending.SUPERSEDED:
             incident = incident.only_for(pagers)

@@ -38,6 +38,7 @@ class Cause(StrEnum):
     TRUNCATED = "truncated"
     GONE = "gone"
     EXPIRING = "expiring"
+    BY_HAND = "by_hand"  # someone's own work, which is a notice and no fault
     NOT_REPAIRED = "not_repaired"  # on an `ok`: the rows are still wrong, which is no recovery
     NEW_LEVEL = "new_level"  # on an `ok`: the change is now taken as normal, which is no recovery
 
@@ -125,6 +126,7 @@ class Finding:
     symptom: Symptom | None = Symptom.LACK  # None if it harms no table downstream
     can_accept: bool = False
     could_fail: bool = True  # or else nothing was asked of the table, which is no `ok`
+    is_scratch: bool = False  # of a scratch table, so it is only counted
     faults: tuple[str, ...] = ()  # its separate faults, if several; each new one is reported
     slices: tuple[str, ...] = ()  # the ids of those that it is about
     loss: Loss | None = None
@@ -252,6 +254,7 @@ class RunResult:
     off_since: datetime | None = None  # the policy's last run, if that was long ago
     working: Counter[str] = field(default_factory=Counter)  # skipped tables among them, by tool
     learning: dict[TableRef, int] = field(default_factory=dict)  # days until each is judged
+    without_jobs: list[str] = field(default_factory=list)  # the projects where they are denied
     has_judged: bool = False  # whether any check applied to any table
     # What the run could not see, where that is no problem.
     notes: list[str] = field(default_factory=list)

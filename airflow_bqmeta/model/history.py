@@ -81,6 +81,8 @@ class DatasetHistory:
     facts: DatasetFacts = field(default_factory=DatasetFacts)
     bookmarks: dict[str, Bookmark] = field(default_factory=dict)  # by table
     accounts: dict[str, Account] = field(default_factory=dict)  # likewise, of the policy that asks
+    # The short-lived tables that a backtest has set aside, since they are gone.
+    passed: dict[str, TableHistory] = field(default_factory=dict)
 
     @property
     def ref(self) -> TableRef:

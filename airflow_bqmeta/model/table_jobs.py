@@ -44,10 +44,11 @@ class Act(NamedTuple):
     like: Job  # the series' last job
     is_by_hand: bool
 
-    @property
-    def job(self) -> Job | None:
-        """Only the last of a series is known by its id."""
-        return self.like if to_seconds(self.like.last_active) == self.run.ended else None
+    def describe(self) -> dict[str, str]:
+        """A finding's `context["job"]`. Only the last of a series is known by its id."""
+        is_last = to_seconds(self.like.last_active) == self.run.ended
+        shared = ("user", "dag", "task")
+        return {key: own for key, own in self.like.describe().items() if is_last or key in shared}
 
 
 def series_key(job: Job) -> tuple[object, ...]:
@@ -136,7 +137,7 @@ class TableJobs:
         times: dict[str | None, list[int]] = defaultdict(list)
         for own in (own for own in series if own.last.is_by_person):
             times[own.last.user] += (run.ended for run in own.runs)
-        by_hand = {user: set(own) - _regular(sorted(own)) for user, own in times.items()}
+        by_hand = {user: set(own) - regular_times(sorted(own)) for user, own in times.items()}
         acts: list[Act] = []
         for job, runs in series:
             by_person = by_hand[job.user] if job.is_by_person else set()
@@ -174,14 +175,14 @@ def _kept(series: Series, now: int) -> Series:
     return Series(series.last, runs[first:])
 
 
-def _regular(times: Sequence[int]) -> set[int]:
-    """Those of an account's jobs that came at one time of day, or on nearly every day."""
+def regular_times(times: Sequence[int], *, by_days: bool = True) -> set[int]:
+    """Those that came at one time of day, or `by_days` on nearly every day."""
     days = sorted(counts := Counter(time // DAY for time in times))
     found, timed = set(), set()
     for at in times:
         place = bisect_left(days, day := at // DAY)
         before, after = place - bisect_left(days, day - 14), bisect_left(days, day + 15) - place - 1
-        if max(before, after) >= MOST_DAYS_BY_HAND:
+        if by_days and max(before, after) >= MOST_DAYS_BY_HAND:
             found.add(at)
             continue
         around = days[max(place - NEAREST_DAYS, 0) : place + NEAREST_DAYS + 1]

@@ -84,6 +84,7 @@ class Demands:
     severities: Mapping[str, str] = field(default_factory=dict)  # by check, where not `error`
     own_severity: str | None = None  # of `since`, of `slice`, and of what could not be checked
     needs_evidence: bool = False  # it does not pass for lack of a history
+    may_be_scratch: bool = True  # and its failures then are only warnings
 
     # That it is there.
     must_exist: bool = False

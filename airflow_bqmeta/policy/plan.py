@@ -165,7 +165,9 @@ def _as_severe(own: Demands, gate: GateArguments) -> Demands:
     severity = gate.severity or "error"
     is_demanded = gate.severity or gate.wait or not _TUNING.issuperset(gate.keys)
     severities = dict.fromkeys(CHECK_NAMES, severity) if is_demanded else own.severities
-    return replace(own, severities=severities, own_severity=severity, needs_evidence=True)
+    return replace(
+        own, severities=severities, own_severity=severity, needs_evidence=True, may_be_scratch=False
+    )
 
 
 def _at_gate(own: Demands, gate: GateArguments, asked: Sequence[str], now: datetime) -> Demands:

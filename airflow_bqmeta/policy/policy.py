@@ -199,6 +199,14 @@ class Policy(Section):
         public = holidays.country_holidays(country, subdiv=subdivision or None)
         return Calendar(self.timezone, public, self.holidays.extra, frozenset(public.weekend))
 
+    @cached_property
+    def dbt_tables(self) -> dict[TableRef, bool]:
+        """Each table that a manifest names, and whether it is a model."""
+        manifests = self.manifests
+        read = [ref for own in manifests for inputs in own.inputs.values() for ref in inputs]
+        read += (ref for own in manifests for exposure in own.exposures for ref in exposure.reads)
+        return dict.fromkeys(read, False) | {ref: True for own in manifests for ref in own.inputs}
+
     def skips_dataset(self, project: str, dataset: str) -> bool:
         """Those that are excluded whole are not even read."""
         if (project, dataset) not in self._skipped:

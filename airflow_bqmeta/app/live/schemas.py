@@ -16,6 +16,7 @@ from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation
 from airflow_bqmeta.checks.schema import became_view, judge_schema, needs_schema
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.checks.writers.scratch import spared
 from airflow_bqmeta.model.findings import SCHEMA, Finding, could_not_check
 from airflow_bqmeta.model.history import TableHistory
 from airflow_bqmeta.model.names import TableRef
@@ -82,8 +83,8 @@ class SchemaReader:
         self._read()
         for target, findings, _ in (one for due in self._due.values() for one in due.values()):
             if SCHEMA in target.demands.checks and (finding := judge_schema(target)):
-                findings.append(finding)
-                yield finding
+                findings += spared([finding], target)
+                yield findings[-1]
         if SCHEMA in plan.checks and not plan.gate:
             yield from self._unread_findings()
 

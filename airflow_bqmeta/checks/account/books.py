@@ -6,6 +6,7 @@ from itertools import pairwise
 from airflow_bqmeta.model.accounts import Account, Debt, Entry, Move
 from airflow_bqmeta.model.findings import Cause
 from airflow_bqmeta.model.history import HISTORY_DAYS
+from airflow_bqmeta.model.one_offs import OneOff
 from airflow_bqmeta.model.time import DAY, HOUR
 
 STANDS = 14 * DAY  # after its latest loss
@@ -23,7 +24,10 @@ OWED_DAYS = 400
 
 
 class Books:
-    def __init__(self, account: Account, accepted: Sequence[int]) -> None:
+    def __init__(
+        self, account: Account, accepted: Sequence[int], one_offs: Sequence[OneOff] = ()
+    ) -> None:
+        self.one_offs = one_offs
         self._account, self._accepted, self.start = account, accepted, account.start
         self.debts = {debt.number: debt for debt in account.debts}
         self.entries = list(account.entries)
@@ -57,6 +61,8 @@ class Books:
         return None if is_accepted else debt
 
     def charge(self, debt: Debt, size: float) -> None:
+        if any(one.explains(debt) for one in self.one_offs):
+            return
         if not self.debts:
             self._written_off = None
         old = self.owing(debt.number, debt.at)

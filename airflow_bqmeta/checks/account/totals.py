@@ -73,6 +73,7 @@ def _write_at(books: Books, states: States, place: int) -> _Write:
     earlier = earlier[~_are_dips(earlier)]
     at, changes = min(max(at, int(earlier[-1, SEEN])), seen), np.diff(earlier[:, ROWS])
     faults = {entry.seen for entry in books.entries if not entry.is_in_load}
+    faults.update(one.seen for one in books.one_offs if one.is_apart)
     sound = np.flatnonzero(changes)
     if faults:
         sound = sound[~np.isin(earlier[sound + 1, SEEN], [*faults])]

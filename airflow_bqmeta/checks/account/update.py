@@ -20,7 +20,11 @@ def updated(account: Account, target: Target) -> Account:
     if until <= since or (target.family and not slices):
         return account
     start = int(slices.states[0, SEEN] if slices else states[0, [SEEN, MODIFIED]].min())
-    books = Books(account._replace(start=start) if account.is_blank else account, target.accepted)
+    books = Books(
+        account._replace(start=start) if account.is_blank else account,
+        target.accepted,
+        target.one_offs,
+    )
     if slices:
         write_off_expired(books, slices, until)
         follow_slices(books, slices, since, target.snapshot_times)

@@ -9,6 +9,8 @@ from airflow_bqmeta.checks.lateness.due import missed
 from airflow_bqmeta.checks.lateness.silence import silences
 from airflow_bqmeta.checks.learning.history import load_history
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.checks.writers.by_hand import with_person, with_work_by_hand
+from airflow_bqmeta.checks.writers.twice import with_repeats
 from airflow_bqmeta.model.findings import (
     GROWTH,
     NO_NEW_DATA,
@@ -33,10 +35,12 @@ def judge_growth(batch: Batch) -> Judged:
         if _is_lateness(own, target, batch):
             own = left_to_freshness(target, own)
         own = _in_direction(own, target)
+        own = with_work_by_hand(own, target) if baseline else own
         if baseline and own.status is Status.FAIL and own.cause is Cause.EMPTY:
             own.lacks += (Lack(Need.NEW_ROWS, to_seconds(target.now)),)
         if baseline and (debts := standing(target)) and not baseline.came_empty(target, own):
-            own = with_damage(own, debts, target)
+            own = with_person(with_damage(own, debts, target), target, [d.at for d in debts])
+        own = with_repeats(own, target) if baseline else own
         is_acceptable = own.cause not in NO_NEW_DATA or bool(own.faults)
         own.baseline, own.can_accept = baseline, bool(baseline and own.is_problem and is_acceptable)
         yield target, own

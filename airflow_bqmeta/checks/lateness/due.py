@@ -8,6 +8,7 @@ from math import ceil
 
 import numpy as np
 
+from airflow_bqmeta.checks.lateness.failed_job import with_failed_job
 from airflow_bqmeta.checks.lateness.last_write import wrong_time_in_words
 from airflow_bqmeta.checks.lateness.limits import ALREADY, NEVER, Due, by_limits
 from airflow_bqmeta.checks.lateness.schedule import (
@@ -109,7 +110,9 @@ def next_due(target: Target, batch: Batch) -> Due | None:
     is_replaced = limits and limits.replace_schedule and not is_all_day
     dues = [*stated, *(_learned(target, schedule, batch) if schedule and not is_replaced else ())]
     passed = [due for due in dues if due.at <= now]
-    return max(passed, key=lambda due: due.grade) if passed else next(iter(dues), None)
+    due = max(passed, key=lambda due: due.grade) if passed else next(iter(dues), None)
+    is_learned = not is_replaced and target.demands.learns_schedule
+    return due and with_failed_job(due, schedule if is_learned else None, target, batch)
 
 
 def missed(target: Target, batch: Batch) -> Due | None:
@@ -133,11 +136,14 @@ def _learned(target: Target, schedule: Schedule, batch: Batch) -> Iterator[Due]:
 
 
 def _may_have_had_no_rows(target: Target, schedule: Schedule) -> bool:
-    """Its loader ran and made no partition, which chance explains where loads can be tiny."""
+    """dbt ran and wrote nothing, or its loader made no partition where loads can be tiny."""
+    is_recent = to_seconds(target.now) < schedule.due + 2 * schedule.cycle
+    since = max(schedule.written + schedule.cycle // 2, to_seconds(target.now) - schedule.cycle)
+    if any(own.last.invocation and own.runs[-1].ended > since for own in target.jobs.written):
+        return is_recent
     if not (target.loads_partitions and target.live):
         return False
     has_run = to_seconds(target.live.written) > schedule.written + schedule.cycle // 2
-    is_recent = to_seconds(target.now) < schedule.due + 2 * schedule.cycle
     return bool(has_run and is_recent and target.loads[-7:, ROWS].min() < FEWEST_ROWS)
 
 

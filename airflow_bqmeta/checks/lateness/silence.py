@@ -61,7 +61,8 @@ class Connectors:
         self._history, self._found = history, dict[object, Connector | None]()
         self._datasets: dict[object, list[int]] = defaultdict(list)
         for table, target in enumerate(history.targets):
-            if target.is_watched:  # a run would not have an excluded table
+            # A run would not have an excluded table, and dbt leaves no model out.
+            if target.is_watched and not target.is_dbt_model:
                 self._datasets[_key(target)].append(table)
 
     def of(self, table: int) -> Connector | None:
@@ -76,10 +77,10 @@ class Connectors:
         if len(times) < 2:
             return None
         # In a busy dataset some write is always near, but then one is half an hour later too.
-        later = _share_with_company([*times.values()], 2 * TOGETHER)
+        later = share_with_company([*times.values()], 2 * TOGETHER)
         if np.count_nonzero(later < 0.5) < 2:
             return None
-        together = _share_with_company([*times.values()], 0)
+        together = share_with_company([*times.values()], 0)
         times = dict(compress(times.items(), together - later > 0.5))
         if len(times) < 2:
             return None
@@ -94,7 +95,7 @@ def connectors_of(batch: Batch) -> Connectors | None:
     return Connectors(history) if history else None
 
 
-def _share_with_company(times: list[Ints], shift: int) -> NDArray[np.float64]:
+def share_with_company(times: list[Ints], shift: int) -> NDArray[np.float64]:
     """For each table, the share of its writes with another table's write `shift` seconds later."""
     lengths, every = np.array([*map(len, times)]), np.concatenate(times)
     owners = np.repeat(np.arange(len(times)), lengths)

@@ -32,7 +32,7 @@ class LoadHistory:
         self.targets, self.calendar = targets, targets[0].calendar
         self.places = {target: table for table, target in enumerate(targets)}
         every = Writes.of(targets)
-        self.writes = writes = every.only(~_half_writes(every))
+        self.writes = writes = every.only(~(_half_writes(every) | _latest_by_hand(every)))
         self.timing = timing = Timing(writes, self.calendar)
         self.days = DayGrid(writes, timing)
         self.loads = Loads(self.days)
@@ -70,6 +70,18 @@ def load_history(batch: Batch) -> LoadHistory | None:
         t for t in batch.targets if t.demands.learns_loads and t.shows_data and t.has_history
     ]
     return LoadHistory(targets) if targets else None
+
+
+def _latest_by_hand(writes: Writes) -> Flags:
+    """The states by hand since the last load, which is still the one to judge."""
+    found = np.zeros(len(writes.table), bool)
+    for table, target in enumerate(writes.targets):
+        if target.one_offs and target.loads is target.states:
+            alone = {one.seen for one in target.one_offs if one.is_apart and one.is_alone}
+            place = writes.last[table]
+            while place > writes.first[table] and writes.seen[place] in alone:
+                found[place], place = True, place - 1
+    return found
 
 
 def _half_writes(writes: Writes) -> Flags:

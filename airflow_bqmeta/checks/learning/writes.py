@@ -65,10 +65,11 @@ class Writes:
 
     @cached_property
     def faulty(self) -> Flags:
-        """The changes that a table's account has as damage, a repair or a purge."""
+        """The changes that a table's account has as damage, a repair or a purge, and one-offs."""
         faulty = np.zeros(len(self.table), bool)
         for table, target in enumerate(self.targets):
-            if times := [entry.seen for entry in target.account.entries if not entry.is_in_load]:
+            times = [entry.seen for entry in target.account.entries if not entry.is_in_load]
+            if times := times + [one.seen for one in target.one_offs if one.is_apart]:
                 own = slice(self.first[table], self.last[table] + 1)
                 faulty[own] = np.isin(self.seen[own], times)
         return faulty & self.changed & (self.shard == 0)

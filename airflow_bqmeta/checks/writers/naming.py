@@ -1,5 +1,6 @@
 """Names the job behind a failure."""
 
+from airflow_bqmeta.checks.lateness.failed_job import failed_job
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Cause, Finding, Status
 
@@ -7,8 +8,11 @@ NO_WRITE = (Cause.STALLED, Cause.GONE, Cause.EXPIRING)
 
 
 def with_writer(finding: Finding, target: Target) -> Finding:
-    """A job is blamed only for the state that it left."""
-    is_of_write = finding.status is Status.FAIL and finding.cause not in NO_WRITE
-    if is_of_write and target.live and (job := target.jobs.writer_at(target.live.written)):
+    """A job is blamed only for the state that it left, or for the write that it failed to make."""
+    if finding.status is not Status.FAIL or not target.live:
+        return finding
+    job = failed_job(target) if finding.cause is Cause.STALLED else None
+    job = job if finding.cause in NO_WRITE else target.jobs.writer_at(target.live.written)
+    if job:
         finding.context = {"job": job.describe(), **(finding.context or {})}
     return finding
