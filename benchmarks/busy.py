@@ -90,12 +90,12 @@ def store_older_jobs(warehouse: Warehouse, now: datetime, days: int) -> None:
         f"`{PROJECT}.bqmeta.snapshots`",
         "TIMESTAMP_SECONDS(UNIX_SECONDS({}) - age * 86400)",
     )
+    times = ", ".join(map(back.format, ("snapshot_at", "creation_time", "last_modified_time")))
     last_day = f"UNIX_SECONDS(last_modified_time) > {int(now.timestamp()) - 86400}"
     warehouse.scene.query(f"""
         INSERT INTO {table} (snapshot_at, creation_time, last_modified_time, snapshot_id, kind,
           fact, project_id, dataset_id, table_id, row_count, detail)
-        SELECT {", ".join(map(back.format, ("snapshot_at", "creation_time", "last_modified_time")))},
-          snapshot_id, kind, fact, project_id, dataset_id, table_id, row_count, detail
+        SELECT {times}, snapshot_id, kind, fact, project_id, dataset_id, table_id, row_count, detail
         FROM {table}, UNNEST(GENERATE_ARRAY({days + 1}, {warehouse.days})) age
         WHERE fact = 'job' AND {last_day}
           AND (JSON_VALUE(detail, '$.series.kind') != 'read' OR MOD(age, 3) = 0)""")

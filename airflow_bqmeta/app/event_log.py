@@ -1,6 +1,6 @@
 """Reads and adds to what Airflow and the CLI share: incidents, mutes and accepted levels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from airflow_bqmeta.app.session import Session
@@ -10,6 +10,7 @@ from airflow_bqmeta.incidents.loading import load_state
 from airflow_bqmeta.incidents.record import Record, record_of
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
+from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.store.events import EVENTS, endings_since, event_rows, latest_events
 from airflow_bqmeta.store.table import StoredTable, explain_fault
 
@@ -35,6 +36,14 @@ class EventLog:
         except ServiceError as error:
             why = explain_fault(error)
             return AlertState(now, policy, source, error=f"{self.ref} could not be read: {why}")
+
+    def accepts(self) -> Mapping[TableRef, Sequence[int]]:
+        """For a log that is only read. It takes one request, and gives none after a fault."""
+        snapshots = self._session.snapshots_table
+        if not snapshots.exists():
+            return {}
+        self._renewed(self._session.policy.timeout).assume_beside(snapshots)
+        return self.read().accepted
 
     def record(self, state: AlertState, since: datetime) -> Record:
         """Raises ServiceError."""

@@ -94,6 +94,10 @@ class StoredTable:
             self._may_expire = resource.get("numRows", "0") == "0"
         return self._resource is not None
 
+    def assume_beside(self, other: StoredTable) -> None:
+        """Saves a reader the request of `exists`. Its query fails if the table is not there."""
+        self._resource = {"location": other.location, "schema": {"fields": self.layout.schema()}}
+
     @property
     def location(self) -> str | None:
         return self._resource.get("location") if self._resource else None

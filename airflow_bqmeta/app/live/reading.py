@@ -109,8 +109,7 @@ class Reading:
         """Whether it found any that the run did not know. They are read at most once."""
         try:
             if self.plan.accepted is None and self.depth >= Depth.CHECK:
-                has_history = self.session.snapshots_table.exists()
-                self.plan.accepted = EventLog(self.session).read().accepted if has_history else {}
+                self.plan.accepted = EventLog(self.session).accepts()
                 return bool(self.plan.accepted)
         except ServiceError:  # reading the history says why
             pass

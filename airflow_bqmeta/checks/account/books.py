@@ -79,7 +79,8 @@ class Books:
             self.debts[debt.number] = left
         elif self._written_off and self._written_off[1] is Cause.NOT_REPAIRED:
             self._written_off = None  # those rows would have gone by now
-        if left or debt.owed < 0 or debt.move is Move.GAP or not _is_dip(debt, at):
+        is_dip = _is_dip(debt, at) and all(one.seen != seen for one in self.one_offs)
+        if left or debt.owed < 0 or debt.move is Move.GAP or not is_dip:
             self.note(Entry(seen, at, Move.REPAIR, 0))
             return
         if not any(other.seen == debt.seen for other in self.debts.values()):
