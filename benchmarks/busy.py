@@ -1,6 +1,6 @@
 """A steady run with everything in it: partitions, views, built tables and many jobs.
 
-python benchmarks/busy.py [--jobs 30000] [--days 3]
+python benchmarks/busy.py [--jobs 30000] [--days 8]
 
 Of 3,000 tables, 1,000 are partitioned and are written at all hours, and dbt builds 2,000 from
 three inputs each. 1,500 views read them. Each write has its job, and the rest of a day's jobs are
@@ -40,10 +40,11 @@ class Jobs:
         written = [name for name, row in zip(names, tables, strict=True) if row["every"] < 1000]
         late, built = warehouse.late, written[-BUILT:]
         sources = [own for own in written[:-BUILT] if ".".join((PROJECT, *own)) not in late]
-        self.inputs = {
-            name: self._random.sample([s for s in sources if self._at(s) == self._at(name)], INPUTS)
-            for name in built
-        }
+        hours = {name: row["phase"] % 24 for name, row in zip(names, tables, strict=True)}
+        self.inputs = {}
+        for name in built:  # an input that is loaded in the same hour would come after it at times
+            near = [s for s in sources if self._at(s) == self._at(name) and hours[s] != hours[name]]
+            self.inputs[name] = self._random.sample(near, INPUTS)
         self._read = [self._random.sample(names, TABLES_OF_A_READER) for _ in range(READERS)]
 
     def between(self, first: int, last: int) -> Iterator[Any]:
@@ -110,7 +111,7 @@ def figures_of(name: str, run: Run) -> tuple[object, ...]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=30_000, help="a day")
-    parser.add_argument("--days", type=int, default=3, help="of jobs that the first run finds")
+    parser.add_argument("--days", type=int, default=8, help="of jobs that the first run finds")
     arguments, rows = parser.parse_args(), []
     with BigQuerySandbox() as sandbox:
         warehouse = Warehouse(Scene(sandbox.url), 3000, 60, partitioned=1000)

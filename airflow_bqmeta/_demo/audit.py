@@ -29,7 +29,12 @@ def mistakes(problems: Sequence[Finding], digest: str, band: Finding) -> Iterato
 
 def _omissions(finding: Finding, fault: PlantedFault, digest: str) -> Iterator[str]:
     context = finding.context or {}
-    if ".".join(finding.ref[1:]) not in digest:
+    is_named = ".".join(finding.ref[1:]) in digest
+    if fault is PlantedFault.SCRATCH and (is_named or finding.severity == "error"):
+        yield f"{finding.table} was not taken for a scratch table."
+    if fault is PlantedFault.RAN_TWICE and "jobs" not in (finding.observed or {}):
+        yield f"The two jobs that loaded {finding.table} were not named."
+    if fault is not PlantedFault.SCRATCH and not is_named:
         yield f"Slack's digest does not name {finding.table}."
     if fault is PlantedFault.STARVED and context.get("upstream") != table_with(
         PlantedFault.STALLED

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any, Literal
 
 PROJECT = "acme-prod"
+ANALYST = "mei@acme.example"
 LOCATIONS = {"backoffice": "asia-northeast1"}  # the other datasets are in the US
 
 
@@ -15,6 +16,7 @@ class PlantedFault(Enum):
     STALLED = "a stalled load", ("freshness", "growth")
     STARVED = "a mart that is late because its source is", ("freshness", "growth")
     DOUBLED = "a doubled table", ("growth",)
+    RAN_TWICE = "a load that ran twice", ("growth",)
     HALF_LOAD = "a half-sized load", ("growth",)
     NO_SHARD = "a missing shard", ("freshness",)
     SHORT_SHARD = "a short shard, in a family first seen today", ("growth",)
@@ -24,6 +26,7 @@ class PlantedFault(Enum):
     LOST_COLUMN = "a dropped column", ("schema",)
     TOO_EARLY = "a mart built before its input arrived", ("inputs",)
     EXPIRING = "a table about to expire", ("expiry",)
+    SCRATCH = "an analyst's scratch table, which pages nobody", ("growth",)
 
     def __init__(self, words: str, checks: tuple[str, ...]) -> None:
         self.words, self.checks = words, checks
@@ -67,6 +70,7 @@ TABLES = (
     ShopTable("raw_app.reviews", "03:45", 640),
     ShopTable("raw_app.shipments", "04:05", 9_100),
     ShopTable("raw_app.page_views", "04:12", 41_000, "partition", fault=PlantedFault.DAMAGED_DAY),
+    ShopTable("raw_app.ledger", "02:10", 8_200, fault=PlantedFault.RAN_TWICE),
     ShopTable("raw_ads.spend", "02:30", 4_200, fault=PlantedFault.SKIPPED_ROWS),
     ShopTable("raw_ads.clicks", "02:45", 58_000),
     ShopTable("analytics_web.events_*", "04:40", 410_000, fault=PlantedFault.NO_SHARD),
@@ -80,6 +84,7 @@ TABLES = (
     _mart("finance_kpi", "06:30", 730, "mart.revenue", "mart.refunds", fault=PlantedFault.STARVED),
     _mart("ad_returns", "06:20", 22_000, "raw_ads.clicks", fault=PlantedFault.TOO_EARLY),
     _mart("review_scores", "06:25", 11_900, "raw_app.reviews", fault=PlantedFault.EXPIRING),
+    ShopTable("lab.churn_cohort", "10:35", 52_000, "replace", fault=PlantedFault.SCRATCH),
     ShopTable("backoffice.受注明細", "07:30", 1_900, days="business"),
     ShopTable("backoffice.stock", "01:15", 47_000, "replace"),
     ShopTable("backoffice.stores", "01:30", 120, "replace", days="mondays"),
@@ -98,7 +103,6 @@ def policy_source(now: datetime) -> dict[str, Any]:
     return {
         "projects": [PROJECT],
         "timezone": f"Etc/GMT{-hours_east:+d}",  # these names count westward
-        "lineage": True,
         "rules": [
             {"tables": "analytics_*.events_*", "freshness": {"by": "09:00", "shard": "yesterday"}},
             {"tables": "raw_ads.*", "load": "on"},

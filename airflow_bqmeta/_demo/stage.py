@@ -14,6 +14,7 @@ import yaml
 
 from airflow_bqmeta._demo.processes import DemoError
 from airflow_bqmeta._demo.shop import (
+    ANALYST,
     LOCATIONS,
     PROJECT,
     VIEWS,
@@ -187,14 +188,16 @@ def _job(write: PlannedWrite) -> dict[str, Any]:
     else:
         kind, user, dag = "load", "loader", f"load_{ref.dataset}"
         figures = {"outputRows": str(write.loaded), "badRecords": str(write.skipped)}
+        figures["outputBytes"] = str(write.loaded * _BYTES_PER_ROW)
     started, ended = str(epoch_ms(write.at - _JOB_TIME)), str(epoch_ms(write.at))
     task = table.name.partition(".")[2].rstrip("_*")
+    is_by_hand = table.fault is PlantedFault.SCRATCH
     return {
         "jobReference": {"projectId": PROJECT, "location": _location(write)},
-        "user_email": f"{user}@{PROJECT}.iam.gserviceaccount.com",
+        "user_email": ANALYST if is_by_hand else f"{user}@{PROJECT}.iam.gserviceaccount.com",
         "configuration": {
             "jobType": kind.upper(),
-            "labels": {"airflow-dag": dag, "airflow-task": task},
+            "labels": {} if is_by_hand else {"airflow-dag": dag, "airflow-task": task},
             kind: target,
         },
         "statistics": {

@@ -39,8 +39,26 @@ class PlannedWrite:
 
 def shop_writes(today: date, calendar: Calendar) -> list[PlannedWrite]:
     """Oldest first. The faults begin today, and are never repaired."""
-    writes = (write for table in TABLES for write in _writes(table, today, calendar))
+    makers = {PlantedFault.SCRATCH: _by_hand, PlantedFault.RAN_TWICE: _with_repeat, None: _writes}
+    writes = (w for t in TABLES for w in makers.get(t.fault, _writes)(t, today, calendar))
     return sorted(writes, key=lambda write: write.at)
+
+
+def _by_hand(table: ShopTable, today: date, calendar: Calendar) -> Iterator[PlannedWrite]:
+    """She makes it anew now and then, and today's filter leaves no rows."""
+    for days_ago, hours_later, share in ((11, 4, 1), (8, 1, 1.01), (3, 6, 1.02), (0, 0, 0)):
+        at = calendar.at(today - days_ago * ONE_DAY, time.fromisoformat(table.loaded_at))
+        at, rows = at + timedelta(hours=hours_later), round(share * table.rows)
+        yield PlannedWrite(table, table.full_name, at, at, rows, rows)
+
+
+def _with_repeat(table: ShopTable, today: date, calendar: Calendar) -> Iterator[PlannedWrite]:
+    extra = 0
+    for write in _writes(table, today, calendar):
+        yield replace(write, rows=write.rows + extra)
+        if calendar.day_of(write.at) == today:
+            extra = write.loaded
+            yield replace(write, at=write.at + timedelta(minutes=13), rows=write.rows + extra)
 
 
 def _writes(table: ShopTable, today: date, calendar: Calendar) -> Iterator[PlannedWrite]:

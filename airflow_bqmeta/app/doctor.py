@@ -202,10 +202,10 @@ class _Doctor:
             attempt(name, partial(query, bigquery, sample), permission, without)
         for_loads = any(rule.load.enabled for rule in policy.rules)
         jobs = partial(permissions.see_all_jobs, bigquery, sample, self._session.now)
-        lost = "new tables learn nothing from past jobs"
-        lost += "" if policy.lineage is False else f", and {WITHOUT_JOBS}"
+        lost = f"new tables learn nothing from past jobs, and {WITHOUT_JOBS}"
         see = partial(jobs, can_query=can_query, for_loads=for_loads)
-        attempt("job history", see, LIST_ALL, None if for_loads else lost)
+        if for_loads or policy.lineage is not False:
+            attempt("job history", see, LIST_ALL, None if for_loads else lost)
 
     def _history(self) -> str:
         session, table = self._session, self._session.snapshots_table

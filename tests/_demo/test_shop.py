@@ -78,7 +78,7 @@ def test_the_audit_notices_a_miss_a_false_alarm_and_a_repeat(played):
 
 def test_the_audit_notices_a_silent_digest_a_lost_cause_and_a_band_that_sees(played):
     problems, digest, band = played
-    assert len(list(mistakes(problems, "", band))) == len(FAULTS)
+    assert len(list(mistakes(problems, "", band))) == len(FAULTS) - 1  # but the scratch table
     assert len(list(mistakes(problems, digest, replace(band, status=Status.FAIL)))) == 1
     bare = "\n".join(mistakes([replace(f, context=None) for f in problems], digest, band))
     assert (bare.count("not traced"), bare.count("No recovery")) == (3, 3)

@@ -195,6 +195,11 @@ HOURLY = [at("00:00", 8) + timedelta(hours=n) for n in range(220)]
             id="late a second day",
         ),
         pytest.param(daily("02:00", WEEKDAYS[:-1]), daily("03:00", ALL), id="a weekday load"),
+        pytest.param(
+            [*daily("02:00", (21, 19, 16, 14, 12, 9, 7, 5, 2)), at("05:12")],
+            daily("03:00", range(21, -1, -1)),
+            id="a load on set weekdays",
+        ),
         pytest.param(daily("02:00"), daily("03:00", ALL) + daily("15:00"), id="built twice a day"),
     ],
 )
@@ -211,6 +216,18 @@ def test_too_early(loads, builds):
         pytest.param(daily("02:00", (7,)), daily("03:00", ALL), id="a weekly input"),
         pytest.param(daily("06:00", ALL), [*daily("23:50", PAST[:-1]), at("00:10")], id="midnight"),
         pytest.param(daily("22:00"), [*daily("03:00"), at("16:00", 1)], id="an afternoon rebuild"),
+        pytest.param(
+            [
+                at("01:10", 8),
+                at("19:40", 7),
+                at("23:05", 5),
+                at("16:20", 3),
+                at("02:15", 2),
+                at("13:30"),
+            ],
+            daily("03:00", ALL),
+            id="an input that changes on some days, at any hour",
+        ),
         pytest.param(daily("02:30"), HOURLY, id="rebuilt every hour"),
         pytest.param(HOURLY, daily("03:30", ALL), id="loaded every hour"),
         pytest.param(

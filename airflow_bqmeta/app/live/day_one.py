@@ -42,7 +42,8 @@ class DayOne:
 
     def add_histories(self, pairs: Sequence[tuple[Snapshot, DatasetHistory]]) -> None:
         # A gate reads only its own tables, and jobs can be listed only for a whole project.
-        for snapshot, history in () if self._scope.patterns else pairs:
+        is_off = self._scope.patterns or self._session.policy.lineage is False
+        for snapshot, history in () if is_off else pairs:
             for name, live in snapshot.tables.items():
                 start = self._start(live, history)
                 if start and self._scope.covers(snapshot.ref._replace(table=name)):

@@ -121,7 +121,7 @@ class Warehouse:
         """A varied one has a partition that lost its rows, views, a failed load and lineage."""
         self.is_varied = is_varied
         rules = [*RULES, *(JOBS_AND_VIEWS if is_varied else ())]
-        self.cli.policy(*rules, timeout=timeout, lineage=is_varied)
+        self.cli.policy(*rules, timeout=timeout, **({"lineage": True} if is_varied else {}))
 
     def live_through_the_week(self):
         for ago in (5 * DAY, HOUR + DAY / 2):

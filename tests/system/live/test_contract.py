@@ -4,11 +4,14 @@ import csv
 import io
 import json
 import time
+from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
 from click.testing import CliRunner
+from google.api_core.exceptions import BadRequest
 from google.cloud import bigquery
 
 from airflow_bqmeta.bigquery.catalog import Catalog, list_datasets, probe_dataset, time_travel_hours
@@ -26,6 +29,7 @@ from airflow_bqmeta.bigquery.partitions import read_data_times, read_partitions
 from airflow_bqmeta.bigquery.tables import get_table, list_tables
 from airflow_bqmeta.checks.lateness.limits import EDIT_SECONDS
 from airflow_bqmeta.cli import bqmeta
+from airflow_bqmeta.model.jobs import SAME_WRITE, JobKind
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.store.snapshots import SNAPSHOTS
@@ -210,9 +214,77 @@ def test_a_load_job_is_found_with_its_figures(scratch):
     assert job in [j for page in list_jobs(scratch.bigquery, project, *span) for j in page.jobs]
     latest = latest_loads(scratch.bigquery, project, location, [scratch.dataset.dataset], *span)
     assert [entry.job.id for entry in latest if entry.job.table == job.table] == [job.id]
-    assert job.id in [
-        own.id for own in finished_jobs(scratch.bigquery, (project, location), *span)[0]
+
+
+def viewed(scratch, first, last):
+    """Of the scratch dataset, by job id. The view may show a job late, but within seconds."""
+    place, margin = (scratch.dataset.project, scratch.location), timedelta(seconds=5)
+    for _ in range(12):
+        jobs, _ = finished_jobs(
+            scratch.bigquery, place, first.created - margin, last.ended + margin
+        )
+        if last.job_id in {job.id for job in jobs}:
+            break
+        time.sleep(5)
+    found = defaultdict(list)
+    for job in (job for job in jobs if not job.table or job.table[:2] == scratch.dataset[:2]):
+        found[job.id].append(job)
+    return found
+
+
+def ran(scratch, sql, **labels):
+    config = bigquery.QueryJobConfig(labels=labels, use_query_cache=False)
+    job = scratch.client.query(sql, config, location=scratch.location)
+    with suppress(BadRequest):
+        job.result()
+    job.reload()
+    return job
+
+
+def test_two_loads_of_one_file_have_the_same_rows_and_bytes(scratch):
+    modes = (None, "WRITE_APPEND", "WRITE_TRUNCATE")
+    made = [scratch.load("orders", numbers(3), write_disposition=mode) for mode in modes]
+    place = scratch.dataset.project, scratch.location
+    first, second, replacing = (get_job(scratch.bigquery, *place, own.job_id) for own in made)
+    assert first.size and (first.rows, first.size) == (second.rows, second.size)
+    assert not replacing.size
+    [job] = viewed(scratch, made[0], made[-1])[made[-1].job_id]
+    assert (job.kind, job.table, job.user) == (JobKind.LOAD, first.table, first.user)
+    written = get_table(scratch.bigquery, first.table).modified
+    assert abs(written - job.last_active) <= SAME_WRITE
+
+
+def test_the_view_of_jobs_names_what_each_statement_wrote_and_read(scratch):
+    first, orders, kpi = scratch.load("orders", numbers(3)), *map(scratch.ref, ("orders", "kpi"))
+    source, view, target = map(sql_name, (orders, scratch.ref("clean"), kpi))
+    ran(scratch, f"CREATE VIEW {view} AS SELECT * FROM {source}")
+    made = [
+        ran(scratch, f"CREATE TABLE {target} AS SELECT * FROM {view}", dbt_invocation_id="a1"),
+        ran(scratch, f"DELETE FROM {target} WHERE n > 0"),
+        ran(scratch, f"SELECT n FROM {target}", requestor="looker_studio"),
+        ran(scratch, f"DROP TABLE {target}"),
+        ran(scratch, f"CREATE TABLE {target} (n INT64)"),
     ]
+    found = viewed(scratch, first, made[-1])
+    build, delete, [read], [drop], [empty] = (found[own.job_id] for own in made)
+    assert {(job.kind, job.table, job.invocation) for job in build} >= {
+        (JobKind.QUERY, kpi, "a1"),
+        (JobKind.READ, orders, "a1"),
+    }
+    assert [(job.kind, job.added) for job in delete] == [(JobKind.EDIT, -2)]
+    assert (read.kind, read.table, read.is_automated) == (JobKind.READ, kpi, True)
+    assert [(j.kind, j.table) for j in (drop, empty)] == [
+        (JobKind.DROP, kpi),
+        (JobKind.DEFINE, kpi),
+    ]
+
+
+def test_a_query_that_does_not_compile_is_listed_with_its_labels_and_its_error(scratch):
+    first = scratch.load("orders", numbers(3))
+    sql = f"INSERT {sql_name(scratch.ref('orders'))} (n) SELECT cost FROM UNNEST([1]) AS n"
+    failed = ran(scratch, sql, **{"airflow-dag": "nightly", "airflow-task": "orders"})
+    [job] = viewed(scratch, first, failed)[failed.job_id]
+    assert (job.dag, job.task) == ("nightly", "orders") and "cost" in job.error
 
 
 @pytest.mark.live  # the sandbox runs no scripts

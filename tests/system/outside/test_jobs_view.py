@@ -22,6 +22,8 @@ def test_zetasql_agrees_with_the_sandbox(sandbox, scene, cli):
         query("mart.kpi__dbt_tmp0417", at("02:58"), "raw.orders"),
         query("mart.kpi", at("03:00"), "mart.kpi__dbt_tmp0417", statement="MERGE", parent="s"),
         query("mart.kpi", at("03:30"), statement="DELETE", dml={"deleted": 1}),
+        query("mart.old", at("03:40"), statement="DROP_TABLE", id="scheduled_query_1"),
+        query(None, at("03:50"), error="boom", labels={"airflow-task": "kpi", "requestor": "x"}),
         *(select(NOW - n * MINUTE) for n in range(70)),
     ]
     rows = [jobs_view._row(scene.job(job)) for job in jobs]

@@ -147,6 +147,7 @@ class Tour:
     def _look_back(self):
         self.use("check", "--tables", "raw.orders")
         self.use("check", "--tables", "raw.e*")
+        self.use("check", "--tables", "raw.orders", "--only", "growth", now=NOW + 40 * DAY)
         policy = (self.folder / "bqmeta.yaml").read_text()
         self._cli.policy({"tables": "raw.still", "freshness": {"max_age": "1d"}})
         self.scene.table("p.raw.still", 1, NOW - HOUR)
