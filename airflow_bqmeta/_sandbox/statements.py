@@ -218,7 +218,7 @@ class _Statement:
         if not self.dry_run and not (missing and tree.args.get("exists")):
             table = self.planner.table(*name)
             self.database.discard(table.dataset.tables.pop(table.name))
-            self.result.statistics["ddlTargetTable"] = table.reference
+            self.result.destination = self.result.statistics["ddlTargetTable"] = table.reference
         return f"DROP_{tree.kind}"
 
 
