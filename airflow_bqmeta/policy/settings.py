@@ -195,7 +195,7 @@ class Settings(Section):
     schema_: SchemaSettings = Field(default_factory=SchemaSettings, alias="schema")
     """Checks that no column was dropped or changed."""
     inputs: Switch = Field(default_factory=Switch)
-    """With `lineage`, checks that the table was built after its inputs were loaded."""
+    """Where jobs are read, checks that the table was built after its inputs were loaded."""
     expiry: Switch = Field(default_factory=Switch)
     """Warns before a table in use expires."""
     view: Switch = Field(default_factory=Switch)

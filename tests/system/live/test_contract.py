@@ -248,9 +248,10 @@ def test_two_loads_of_one_file_have_the_same_rows_and_bytes(scratch):
     first, second, replacing = (get_job(scratch.bigquery, *place, own.job_id) for own in made)
     assert first.size and (first.rows, first.size) == (second.rows, second.size)
     assert not replacing.size
-    [job] = viewed(scratch, made[0], made[-1])[made[-1].job_id]
-    assert (job.kind, job.table, job.user) == (JobKind.LOAD, first.table, first.user)
-    written = get_table(scratch.bigquery, first.table).modified
+    alone = scratch.load("other", numbers(1))
+    [job] = viewed(scratch, alone, alone)[alone.job_id]
+    assert (job.kind, job.table, job.user) == (JobKind.LOAD, scratch.ref("other"), first.user)
+    written = get_table(scratch.bigquery, job.table).modified
     assert abs(written - job.last_active) <= SAME_WRITE
 
 
