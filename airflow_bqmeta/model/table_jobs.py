@@ -44,11 +44,15 @@ class Act(NamedTuple):
     like: Job  # the series' last job
     is_by_hand: bool
 
+    @property
+    def job(self) -> Job | None:
+        """Only the last of a series is known by its id."""
+        return self.like if to_seconds(self.like.last_active) == self.run.ended else None
+
     def describe(self) -> dict[str, str]:
-        """A finding's `context["job"]`. Only the last of a series is known by its id."""
-        is_last = to_seconds(self.like.last_active) == self.run.ended
-        shared = ("user", "dag", "task")
-        return {key: own for key, own in self.like.describe().items() if is_last or key in shared}
+        """A finding's `context["job"]`."""
+        said = self.like.describe()
+        return said if self.job else {k: said[k] for k in ("user", "dag", "task") if k in said}
 
 
 def series_key(job: Job) -> tuple[object, ...]:

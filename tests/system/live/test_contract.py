@@ -258,7 +258,7 @@ def test_two_loads_of_one_file_have_the_same_rows_and_bytes(scratch):
 def test_the_view_of_jobs_names_what_each_statement_wrote_and_read(scratch):
     first, orders, kpi = scratch.load("orders", numbers(3)), *map(scratch.ref, ("orders", "kpi"))
     source, view, target = map(sql_name, (orders, scratch.ref("clean"), kpi))
-    ran(scratch, f"CREATE VIEW {view} AS SELECT * FROM {source}")
+    ran(scratch, f"CREATE VIEW {view} AS SELECT * FROM {source}", **{"airflow-task": "view"})
     made = [
         ran(scratch, f"CREATE TABLE {target} AS SELECT * FROM {view}", dbt_invocation_id="a1"),
         ran(scratch, f"DELETE FROM {target} WHERE n > 0"),
