@@ -61,6 +61,15 @@ class BuildOrder:
             return None
         return self._missed(table, builds[-1], 0)
 
+    def has_order(self, table: TableRef) -> bool:
+        """Whether it is usually built after an input that has a schedule."""
+        for source, builds in self.lineage.reads[table].items():
+            loads = self.lineage.writes.get(source)
+            is_usual = loads and _usual_turns(self._earlier_turns(builds, loads))
+            if loads and is_usual and self._has_schedule(loads):
+                return True
+        return False
+
     def _missed(self, table: TableRef, until: int, depth: int) -> Early | None:
         """Judges the table as it stood at `until`."""
         if (table, until) in self._known or depth > DEEPEST:
@@ -176,6 +185,9 @@ def judge_inputs(batch: Batch) -> Judged:
             continue
         if early := order.too_early(target.ref, target.now):
             yield target, _failure(early, target, batch.scope)
+        elif not order.has_order(target.ref):
+            message = "is not usually built after any input that has a schedule"
+            yield target, target.finding(INPUTS, Status.OK, message, could_fail=False)
         else:
             message = f"was built in the usual order from its {count(len(inputs), 'input')}"
             yield target, target.finding(INPUTS, Status.OK, message, {"inputs": len(inputs)})

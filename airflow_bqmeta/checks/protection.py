@@ -25,9 +25,9 @@ class Unprotected(NamedTuple):
 
 
 def unprotected(findings: Mapping[Target, Sequence[Finding]]) -> list[Unprotected]:
-    """Leaves out what is still learning, and what is skipped whole, such as a view."""
+    """Leaves out scratch tables, those that are still learning, and those skipped whole."""
     found = []
-    for target in (t for t in findings if t.shows_data):
+    for target in (t for t in findings if t.shows_data and not t.is_scratch):
         gaps = {c: gap for c in (FRESHNESS, GROWTH) if (gap := _gap(target, c, findings[target]))}
         if gaps:
             keys = ", ".join(f"{check}: {setting}" for check, (_, setting) in gaps.items())

@@ -5,7 +5,7 @@ import random
 import pytest
 import yaml
 
-from tests.app.jobs.scenes import DAY, HOUR, NOW
+from tests.app.jobs.scenes import DAY, HOUR, NOW, at, query
 from tests.builders import LONG_AGO
 from tests.report import office
 from tests.report.reading import data_of
@@ -21,9 +21,9 @@ def statuses(cli, table, *more, now=LATER):
 def recorded(cli, scene, writes, rows=100):
     """`d.t` has had daily snapshots for 60 days, and gained `rows` with each write."""
     lines = ["snapshot_at,dataset_id,table_id,creation_time,last_modified_time,row_count"]
-    for at in (NOW - back * DAY for back in range(60, -1, -1)):
-        past = [LONG_AGO, *(write for write in writes if write <= at)]
-        lines.append(f"{at},d,t,{LONG_AGO},{past[-1]},{rows * (100 + len(past))}")
+    for seen in (NOW - back * DAY for back in range(60, -1, -1)):
+        past = [LONG_AGO, *(write for write in writes if write <= seen)]
+        lines.append(f"{seen},d,t,{LONG_AGO},{past[-1]},{rows * (100 + len(past))}")
     (cli.folder / "past.csv").write_text("\n".join(lines))
     assert cli("history", "import", "past.csv").exit_code == 0
     scene.table("p.d.t", rows * (100 + len(past)), past[-1], LONG_AGO)
@@ -105,3 +105,23 @@ def test_a_silence_with_no_schedule_fails_until_a_write_comes(cli, scene):
     scene.table("p.d.t", 13_200, NOW + 91 * DAY)
     cli("run", now=LATER + 91 * DAY)
     assert endings(cli, LATER + 91 * DAY) == [("freshness", "recovered")]
+
+
+def test_inputs_is_skipped_for_a_model_whose_inputs_are_never_loaded(cli, scene):
+    scene.table("p.mart.codes", 5, at("06:01"))
+    for back in range(8):
+        scene.job(office.by(office.DBT, query("mart.codes", at("06:00", back), "raw.rates")))
+    office.arrange(cli, scene)
+    found = [statuses(cli, f"mart.{name}")["inputs"] for name in ("codes", "sales")]
+    assert found == ["skipped", "ok"]
+
+
+def test_a_scratch_table_needs_no_protection(cli, scene):
+    scene.table("p.ana.try", 5, at("14:01", 2))
+    scene.job(office.by(office.ANA, query("ana.try", at("14:00", 2))))
+    scene.table("p.raw.rates", 5, LONG_AGO)
+    for days in (0, 8):
+        cli("snapshot", now=NOW + days * DAY)
+    assert statuses(cli, "ana.try", now=NOW + 8 * DAY)["freshness"] == "skipped"
+    listed = cli.json("doctor", now=NOW + 8 * DAY)["unprotected"]
+    assert [table["table"] for table in listed] == ["p.raw.rates"]
