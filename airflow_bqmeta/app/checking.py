@@ -9,8 +9,10 @@ from airflow_bqmeta.app.own_history import history_notices, unreadable_rows
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import Doubt, Evaluation, Read, evaluate
+from airflow_bqmeta.checks.following.builds import may_follow
 from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.tally import Tally
+from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.lineage.reach import Graph
@@ -117,7 +119,7 @@ def record(reading: Reading, result: RunResult) -> None:
 
 
 def _settled(
-    reading: Reading, batch: Sequence[Pair], *, doubts_all: bool = False
+    reading: Reading, batch: Sequence[Pair], *, doubts_all: bool = False, reads_inputs: bool = True
 ) -> tuple[list[DatasetTargets], Evaluation]:
     """Evaluate, fetch the reads that it asks for, and evaluate again where they tell more."""
     datasets: dict[TableRef, DatasetTargets] = {}
@@ -125,11 +127,13 @@ def _settled(
     def evaluated(pairs: Sequence[Pair]) -> Evaluation:
         datasets.update((pair[0].ref, reading.targets(pair)) for pair in pairs)
         targets = [target for snapshot, _ in pairs for target in datasets[snapshot.ref].targets]
-        evaluation = evaluate(targets, reading.plan.scope, reading.jobs)
+        evaluation = evaluate(targets, reading.plan.scope, reading.jobs, sources=reading.sources)
         evaluation.doubts.extend(_all_doubts(evaluation) if doubts_all else ())
         return evaluation
 
     evaluation, snapshots = evaluated(batch), {snapshot.ref: snapshot for snapshot, _ in batch}
+    if reads_inputs and _read_inputs(reading, list(evaluation.findings)):
+        evaluation = evaluated(batch)
     may_be_accepted = any(f.can_accept for own in evaluation.findings.values() for f in own)
     may_be_accepted |= any(t.account.debts for own in datasets.values() for t in own.targets)
     if may_be_accepted and reading.read_accepts():
@@ -146,6 +150,24 @@ def _settled(
     return list(datasets.values()), evaluation
 
 
+def _read_inputs(outer: Reading, targets: Sequence[Target]) -> bool:
+    """A run on some tables reads their inputs too. Whether there were any to read."""
+    scope, sources, asked = outer.plan.scope, outer.sources, set[TableRef]()
+    if not scope.patterns or outer.depth < Depth.CHECK:
+        return False
+    built = [t.ref for t in targets if t.shows_data and may_follow(t)]
+    # An input may turn out to be a view, whose own inputs are then needed.
+    while wanted := {r for r in sources.unknown(built, outer.jobs) if not scope.covers(r)} - asked:
+        asked |= wanted
+        tables = [Pattern(str(ref)) for ref in sorted(wanted)]
+        plan = Plan(outer.plan.policy, (FRESHNESS, GROWTH), tables, accepted=outer.plan.accepted)
+        reading = Reading(outer.session, plan, reads_jobs=False)
+        reading.sources, reading.jobs = sources, outer.jobs
+        for batch in reading.batches():
+            _settled(reading, batch, reads_inputs=False)
+    return bool(asked)
+
+
 def _with_lacks(
     reading: Reading, datasets: dict[TableRef, DatasetTargets]
 ) -> dict[TableRef, DatasetTargets]:
@@ -157,8 +179,8 @@ def _with_lacks(
         for ref, own in datasets.items()
     }
     targets = [target for dataset in judged.values() for target in dataset.targets]
-    evaluate(targets, plan.scope)
-    if any(target.account.lacks for target in targets) and reading.read_accepts():
+    evaluate(targets, plan.scope, sources=reading.sources)
+    if any(t.account.lacks or t.account.mismatch for t in targets) and reading.read_accepts():
         return _with_lacks(reading, datasets)
     return judged
 

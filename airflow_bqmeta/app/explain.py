@@ -11,6 +11,8 @@ from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
+from airflow_bqmeta.checks.following.sources import Sources
+from airflow_bqmeta.checks.replay import in_batches
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.lineage.reach import Graph
@@ -110,9 +112,10 @@ class _Search(Generic[T]):
     def run(self, file: CsvFile | None) -> tuple[Target, T]:
         session, plan, (_, dataset, table) = self._session, self._plan, self._places[0]
         if file:
-            for own in latest_snapshots(session, plan, file).datasets:
-                if own.snapshot.dataset == dataset:
-                    self._look([own], evaluate(own.targets, plan.scope))
+            whole, sources = Plan(session.policy), Sources(session.policy)  # for its inputs
+            for batch in in_batches(latest_snapshots(session, whole, file).datasets, sources):
+                targets = [target for own in batch for target in own.targets]
+                self._look(batch, evaluate(targets, whole.scope, sources=sources))
         else:
             self.reading = Reading(session, plan)
             result = judge(self.reading, observer=self._look)
@@ -130,8 +133,8 @@ class _Search(Generic[T]):
 
     def _look(self, _: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
         findings = evaluation.findings
-        targets = {target.ref: target for target in findings}
-        self._names += (target.ref.table for target, own in findings.items() if target.live or own)
+        targets = {t.ref: t for t in findings if t.ref.dataset == self._places[0].dataset}
+        self._names += (ref.table for ref, own in targets.items() if own.live or findings[own])
         for ref in self._places:
             target = targets.get(ref) or targets.get(ref._replace(table=family_name(ref.table)))
             if target and (taken := self._take(target, findings[target])):

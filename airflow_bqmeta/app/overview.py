@@ -9,8 +9,9 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.storage import add_to_totals, patterns_of
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, as_last_read
 from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
+from airflow_bqmeta.checks.following.sources import Sources
 from airflow_bqmeta.checks.protection import Unprotected, unprotected
-from airflow_bqmeta.checks.replay import state_counts
+from airflow_bqmeta.checks.replay import in_batches
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.cost.storage import StorageTotals
@@ -18,7 +19,6 @@ from airflow_bqmeta.incidents.record import USUAL_PERIOD
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.lineage.reach import Graph
-from airflow_bqmeta.model.batches import batches
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import ACCESS, Finding, RunResult, could_not_check, keep_problems
 from airflow_bqmeta.model.history import MOST_AGE, allowed_age
@@ -100,10 +100,10 @@ def overview_of_history(
     latest, result = latest_snapshots(session, plan, file), RunResult(session.now, keep)
     maker = OverviewMaker(plan, latest.ends, most_charted)
     tally, views, gone, jobs = Tally(plan, result), Views(plan), set(), JobLog()
-    for batch in batches(latest.datasets, state_counts):
-        evaluation = evaluate(
-            [target for dataset in batch for target in dataset.targets], plan.scope
-        )
+    sources = Sources(plan.policy)
+    for batch in in_batches(latest.datasets, sources):
+        targets = [target for dataset in batch for target in dataset.targets]
+        evaluation = evaluate(targets, plan.scope, sources=sources)
         maker.take(batch, evaluation)
         for dataset in batch:
             tally.add(dataset, evaluation, latest.ends)

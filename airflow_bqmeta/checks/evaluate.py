@@ -10,9 +10,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import groupby
 from typing import NamedTuple
 
 from airflow_bqmeta.checks.expiry import judge_expiry
+from airflow_bqmeta.checks.following.check import settle_in_order
+from airflow_bqmeta.checks.following.sources import Sources
 from airflow_bqmeta.checks.growth.check import judge_growth
 from airflow_bqmeta.checks.inputs import judge_inputs
 from airflow_bqmeta.checks.lacks import hold_open
@@ -27,6 +30,7 @@ from airflow_bqmeta.checks.schema import judge_schemas
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.checks.writers.naming import with_writer
 from airflow_bqmeta.checks.writers.scratch import spared
+from airflow_bqmeta.model.accounts import Account
 from airflow_bqmeta.model.findings import (
     FRESHNESS,
     GROWTH,
@@ -34,7 +38,6 @@ from airflow_bqmeta.model.findings import (
     VIEW_CHECK,
     Cause,
     Finding,
-    Lack,
     Status,
     gravest,
 )
@@ -86,7 +89,7 @@ CHECKS = (
 )
 
 
-Lacks = dict[TableRef, tuple[Lack, ...]]
+Accounts = dict[TableRef, Account]
 
 
 class Read(Enum):
@@ -116,9 +119,13 @@ def evaluate(
     targets: Sequence[Target],
     scope: Scope,
     jobs: JobLog | None = None,
-    earlier: Lacks | None = None,
+    earlier: Accounts | None = None,
+    sources: Sources | None = None,
 ) -> Evaluation:
-    """A backtest gives its targets in the order of time, and `earlier` passes between them."""
+    """A backtest gives its targets in the order of time, and `earlier` passes between them.
+
+    `sources` has the inputs that were judged before, and gains those of these targets.
+    """
     batch, doubts = Batch(targets, scope, jobs), []
     failures: dict[Target, list[Finding]] = defaultdict(list)
     found: dict[Target, list[Finding]] = {target: [] for target in targets if target.is_asked}
@@ -134,17 +141,44 @@ def evaluate(
                 add(found[target], with_writer(with_recovery(finding, target), target))
                 if finding.status is Status.FAIL:
                     failures[target].append(finding)
-    for target, own in found.items():
+
+    def finish(target: Target, own: list[Finding]) -> None:
         if target.shows_data and target.has_history:
-            _carry_lacks(target, own, failures.get(target, ()), earlier)
+            left = hold_open(target, own, target.account.lacks, failures.get(target, ()))
+            if left != target.account.lacks:
+                target.account = target.account._replace(lacks=left)
         own[:] = spared(own, target)
         if target.demands.needs_evidence and target.shows_data:
-            for finding in list(lack_of_evidence(target, own)):
-                add(own, finding)
-            if _rests_on_modified_time(target, own):
-                doubts.append(Doubt(Read.LAST_WRITE, target))
+            doubts.extend(_demand_evidence(target, own))
         _skip_what_could_not_fail(own)
+
+    for moment in _moments(found, earlier):
+        settle_in_order(moment, sources or Sources(scope.policy), finish)
     return Evaluation(found, doubts)
+
+
+def _demand_evidence(target: Target, findings: list[Finding]) -> list[Doubt]:
+    for finding in list(lack_of_evidence(target, findings)):
+        add(findings, finding)
+    return [Doubt(Read.LAST_WRITE, target)] if _rests_on_modified_time(target, findings) else []
+
+
+def _moments(
+    found: dict[Target, list[Finding]], earlier: Accounts | None
+) -> Iterator[dict[Target, list[Finding]]]:
+    """In a backtest, each goes on from what judging added to the accounts of the one before."""
+    if earlier is None:
+        yield found
+        return
+    for _, items in groupby(found.items(), lambda item: item[0].now.timestamp()):
+        moment = dict(items)
+        for target in moment:
+            before = earlier.get(target.ref)
+            if before and (before.lacks or before.mismatch):
+                account = target.account
+                target.account = account._replace(lacks=before.lacks, mismatch=before.mismatch)
+        yield moment
+        earlier.update((t.ref, t.account) for t in moment if t.shows_data and t.has_history)
 
 
 def _skip_what_could_not_fail(findings: list[Finding]) -> None:
@@ -152,17 +186,6 @@ def _skip_what_could_not_fail(findings: list[Finding]) -> None:
     for finding in findings:
         if finding.status is Status.OK and not finding.could_fail:
             finding.status = Status.SKIPPED
-
-
-def _carry_lacks(
-    target: Target, findings: list[Finding], failures: Sequence[Finding], earlier: Lacks | None
-) -> None:
-    known = target.account.lacks if earlier is None else earlier.get(target.ref, ())
-    left = hold_open(target, findings, known, failures)
-    if left != target.account.lacks:
-        target.account = target.account._replace(lacks=left)
-    if earlier is not None:
-        earlier[target.ref] = left
 
 
 def add(findings: list[Finding], new: Finding) -> None:

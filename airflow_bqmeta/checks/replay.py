@@ -6,12 +6,16 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
-from airflow_bqmeta.checks.evaluate import Lacks, evaluate
+from airflow_bqmeta.checks.evaluate import Accounts, evaluate
+from airflow_bqmeta.checks.following.order import Needs, batches_after_inputs, needs_of
+from airflow_bqmeta.checks.following.sources import Sources
 from airflow_bqmeta.checks.presence import was_short_lived
 from airflow_bqmeta.checks.tally import Tally
 from airflow_bqmeta.checks.views.check import Views
+from airflow_bqmeta.lineage.causes import name_causes
+from airflow_bqmeta.lineage.graph import built_from
 from airflow_bqmeta.model.batches import batches
-from airflow_bqmeta.model.findings import RunResult
+from airflow_bqmeta.model.findings import RunResult, Status
 from airflow_bqmeta.model.history import (
     DatasetHistory,
     TableHistory,
@@ -33,6 +37,22 @@ def state_counts(*datasets: DatasetTargets) -> list[int]:
     """A dataset's snapshot times count too, as the states that would take as much memory."""
     counts = [len(target.states) for dataset in datasets for target in dataset.targets]
     return counts + [len(dataset.history.snapshot_times) // COLUMNS for dataset in datasets]
+
+
+def in_batches(
+    datasets: Iterable[DatasetTargets], sources: Sources
+) -> Iterator[list[DatasetTargets]]:
+    """Of one moment. Each comes with the datasets that it is built from, or after them."""
+    policy = sources.policy
+
+    def is_watched(ref: TableRef) -> bool:
+        return ref.project in policy.projects and not policy.skips_dataset(*ref[:2])
+
+    def needs(first: DatasetTargets) -> Needs:
+        jobs = next((target.job_log for target in first.targets), None)
+        return needs_of(sources.graphs(jobs), is_watched)
+
+    return batches_after_inputs(datasets, lambda own: own.snapshot, needs, state_counts)
 
 
 class Histories:
@@ -122,12 +142,14 @@ def last_moment(
 
 def replay(snapshot_sets: Iterable[SnapshotSet], plan: Plan, result: RunResult) -> None:
     tables: set[TableRef] = set()
-    tally, at, lacks = Tally(plan, result), None, Lacks()
+    tally, at, accounts, sources = Tally(plan, result), None, Accounts(), Sources(plan.policy)
     for batch in batches(moments(snapshot_sets, plan), lambda m: state_counts(*m[1])):
         targets = [t for _, datasets in batch for dataset in datasets for t in dataset.targets]
-        evaluation = evaluate(targets, plan.scope, targets[-1].job_log if targets else None, lacks)
+        jobs = targets[-1].job_log if targets else None
+        evaluation = evaluate(targets, plan.scope, jobs, accounts, sources)
         tables.update(target.ref for target in evaluation.findings)
         for at, datasets in batch:
+            first = len(result.findings)
             matched = tally.matched  # a pattern is idle if it never matched
             tally = Tally(plan, result)
             tally.matched = matched
@@ -139,6 +161,9 @@ def replay(snapshot_sets: Iterable[SnapshotSet], plan: Plan, result: RunResult) 
                 for dataset in datasets:
                     views.add(dataset, evaluation)
                 tally.add_views(views.findings())
+            if len(failures := [f for f in result.findings[first:] if f.status is Status.FAIL]) > 1:
+                jobs = next((t.job_log for dataset in datasets for t in dataset.targets), None)
+                name_causes(failures, built_from([sources.views, *sources.graphs(jobs)]), {})
     if at:
         tally.close(at)
     result.tables = len(tables)

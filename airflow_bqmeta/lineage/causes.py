@@ -25,7 +25,8 @@ def name_causes(findings: list[Finding], users: Users, writers: Mapping[TableRef
     faults: dict[TableRef, set[Symptom]] = defaultdict(set)
     for finding in failures:
         faults[finding.ref] |= {finding.symptom} if finding.symptom else set()
-    roots = {kind: _roots(kind, faults, users) for kind in Symptom}
+    own = {finding.ref for finding in failures if finding.is_own_fault}
+    roots = {kind: _roots(kind, faults, users, own) for kind in Symptom}
     for finding in failures:
         context = dict(finding.context or {})
         job = writers.get(finding.ref)
@@ -33,15 +34,17 @@ def name_causes(findings: list[Finding], users: Users, writers: Mapping[TableRef
             context.setdefault("job", job.describe())
         symptoms = finding.symptom, Symptom.SHAPE if finding.check == LOAD else None
         explaining = [roots[kind] for kind in Symptom if kind in symptoms]
-        if sources := [root[finding.ref] for root in explaining if finding.ref in root]:
+        sources = [root[finding.ref] for root in explaining if finding.ref in root]
+        if sources and not finding.is_own_fault:
             context["upstream"] = str(sources[0])
         finding.context = context or None
 
 
 def _roots(
-    kind: Symptom, faults: Mapping[TableRef, set[Symptom]], users: Users
+    kind: Symptom, faults: Mapping[TableRef, set[Symptom]], users: Users, own: set[TableRef]
 ) -> dict[TableRef, TableRef]:
-    """For each table below a failing one, the furthest up. A root is never below another."""
+    """For each table below a failing one, the furthest up. A root is never below another,
+    unless its fault is known to be its `own`."""
     failing = sorted(ref for ref, kinds in faults.items() if kind in kinds)
 
     def spread(starts: Iterable[TableRef]) -> dict[TableRef, TableRef]:
@@ -51,7 +54,7 @@ def _roots(
             reached.setdefault(start, start)
             while waiting:
                 for table in users.get(waiting.popleft(), ()):
-                    if table not in reached:
+                    if table not in reached and table not in own:
                         reached[table] = start
                         waiting.append(table)
         return reached

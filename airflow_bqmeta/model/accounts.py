@@ -65,6 +65,22 @@ class Debt(NamedTuple):
         return self.number > OUTSIDE_SLICES
 
 
+class Mismatch(NamedTuple):
+    """How far a table is from what the inputs that it follows predict. Times are its builds'."""
+
+    since: int
+    latest: int  # of the builds that added to it
+    until: int  # of those that changed it
+    owed: int  # negative for an excess, and 0 once it is repaired
+    slack: int  # how far `owed` may be off
+    inputs: tuple[str, ...]
+
+    @classmethod
+    def from_json(cls, item: list[Any]) -> Mismatch:
+        since, latest, until, owed, slack = map(int, item[:-1])
+        return cls(since, latest, until, owed, slack, tuple(map(str, item[-1])))
+
+
 class Account(NamedTuple):
     start: int = 0  # of the table's history
     until: int = 0  # the last snapshot that is in it
@@ -74,6 +90,7 @@ class Account(NamedTuple):
     written_off: tuple[int, Cause] | None = None  # when a debt was closed with no repair, and why
     has_retention: bool = False  # its oldest slices have begun to go
     lacks: tuple[Lack, ...] = ()
+    mismatch: Mismatch | None = None
 
     @property
     def is_blank(self) -> bool:
@@ -97,6 +114,7 @@ class Account(NamedTuple):
             (int(ending[0]), Cause(ending[1])) if ending else None,
             bool(item.get("has_retention")),
             tuple(map(Lack.from_json, item.get("lacks", ()))),
+            Mismatch.from_json(item["mismatch"]) if item.get("mismatch") else None,
         )
 
 

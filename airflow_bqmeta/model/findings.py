@@ -124,6 +124,7 @@ class Finding:
 
     grade: Grade = Grade.SURE
     symptom: Symptom | None = Symptom.LACK  # None if it harms no table downstream
+    is_own_fault: bool = False  # its inputs show that no failure upstream explains it
     can_accept: bool = False
     could_fail: bool = True  # or else nothing was asked of the table, which is no `ok`
     is_scratch: bool = False  # of a scratch table, so it is only counted
@@ -135,6 +136,7 @@ class Finding:
     progress: tuple[float, ...] = ()  # what a write would change in it, and time alone would not
     starting_count: tuple[str, StartingCount] | None = None  # with the table's or shard's full id
     baseline: Any = field(default=None, compare=False, repr=False)  # what it was judged by
+    following: Any = field(default=None, compare=False, repr=False)  # likewise, by its inputs
 
     def __post_init__(self) -> None:
         if self.status is Status.FAIL and not self.is_sure:
@@ -263,7 +265,7 @@ class RunResult:
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            finding.baseline = None  # it would hold its whole batch's arrays in memory
+            finding.baseline = finding.following = None  # they would hold a batch's arrays
             self.counts[finding.status] += 1
             if finding.status is Status.LEARNING:
                 days = self.learning.get(finding.ref, 0)

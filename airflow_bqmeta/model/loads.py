@@ -79,11 +79,11 @@ def _loads(slices: Slices, line: States, calendar: Calendar) -> States | None:
     found = np.count_nonzero(line[:, SEEN] == line[0, SEEN]) - 1  # the newest was really seen
     line = np.concatenate((_dated(line[: found + 1], period, calendar), line[found:]))
     if period is not Period.DAY:
-        return _added_up(line, slices.total)
+        return added_up(line, slices.total)
     line = _without_rewrites(line)
     firsts = line[np.diff(line[:, SLICE], prepend=line[0, SLICE] - 1) > 0, MODIFIED]
     if np.count_nonzero(np.diff(firsts) > SITTING) < ONE_BY_ONE * (len(firsts) - 1) - 1:
-        return _added_up(line, slices.total)
+        return added_up(line, slices.total)
     line[:, SLICE] += EPOCH_DAY
     return line
 
@@ -147,7 +147,7 @@ def _without_rewrites(line: States) -> States:
     return kept
 
 
-def _added_up(line: States, total: int) -> States:
+def added_up(line: States, total: int) -> States:
     """As the states of a table that holds `total` rows at first, and never loses any."""
     rows, is_same = line[:, ROWS], np.diff(line[:, SLICE], prepend=line[0, SLICE] - 1) == 0
     added = np.where(is_same, np.diff(rows, prepend=0), rows)

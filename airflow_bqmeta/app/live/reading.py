@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+from operator import itemgetter
 
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.jobs.finished import FinishedJobs
@@ -20,7 +21,8 @@ from airflow_bqmeta.app.live.tables import Depth, Pair, TableReader
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
-from airflow_bqmeta.model.batches import batches
+from airflow_bqmeta.checks.following.order import Needs, batches_after_inputs, needs_of
+from airflow_bqmeta.checks.following.sources import Sources
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.findings import CHECK_NAMES, INPUTS, PRESENCE
 from airflow_bqmeta.model.history import DatasetHistory, advance, keep_denied
@@ -50,6 +52,7 @@ class Reading:
         *,
         first: Collection[TableRef] = (),
         job_id: str | None = None,
+        reads_jobs: bool = True,
     ) -> None:
         """`first` are the tables that the last run left unread. `job_id` names one load."""
         for pattern in plan.scope.patterns:
@@ -62,6 +65,7 @@ class Reading:
         self.schemas = SchemaReader(session, self.rows if depth is Depth.RECORD else None)
         self.slices, self._day_one = SliceReader(session, plan, depth), DayOne(session, plan, depth)
         self._definitions = DefinitionReader(session, plan.scope)
+        self.sources = Sources(plan.policy)
         self.history_error: str | None = None
         self.denial: str | None = None  # of the history, where the run can do without it
         self.unreadable_rows: list[str] = []
@@ -76,7 +80,7 @@ class Reading:
         self.doubts.read_first(first, snapshots)
         live, records = LiveTables(plan.scope, snapshots), depth is Depth.RECORD
         self.jobs = read_loads(session, plan, live, job_id, stores=records)
-        needs_jobs = depth >= Depth.CHECK and (self._learns or INPUTS in plan.checks)
+        needs_jobs = reads_jobs and depth >= Depth.CHECK and (self._learns or INPUTS in plan.checks)
         self._finished, self._new_jobs = None, list[Job]()
         if needs_jobs and session.policy.lineage is not False:
             self._finished = FinishedJobs(session, plan, live, self.jobs, records=records)
@@ -86,8 +90,13 @@ class Reading:
     def batches(self) -> Iterator[list[Pair]]:
         """Each dataset's snapshot, with its history from before that."""
         total = sum(snapshot.table_count for snapshot in self._snapshots.values())
-        for batch in batches(self._pairs(), _state_counts):
+        datasets = set(self._snapshots)
+
+        def needs(_: Pair) -> Needs:
             self._add_jobs()
+            return needs_of(self.sources.graphs(self.jobs), datasets.__contains__)
+
+        for batch in batches_after_inputs(self._pairs(), itemgetter(0), needs, _state_counts):
             self._add_details(batch)
             yield batch
             self.session.progress("Checking tables", sum(s.table_count for s, _ in batch), total)

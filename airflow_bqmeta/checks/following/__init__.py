@@ -1,0 +1,1 @@
+"""Holds a built table to the inputs that it follows."""
