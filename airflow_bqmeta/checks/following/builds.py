@@ -15,6 +15,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import DAY, HOUR
 
 LEARNED_DAYS, MOST_BUILDS = 70, 240
+MADE_UP_WITHIN = 3  # builds
 LONGEST_BUILD = 6 * HOUR
 
 
@@ -25,6 +26,16 @@ class Following(NamedTuple):
     seen: Ints
     is_apart: Flags  # it is judged by another rule, as a purge by habit or a person's work is
     is_behind: bool  # an input has had a load since the latest build
+
+    def is_mismatch(self, build: int) -> bool:
+        """A build that puts right what those just before it had wrong is none."""
+        fit = self.fit
+        if self.is_apart[build] or not fit.beyond(build):
+            return False
+        misses = np.nan_to_num(fit.rows - fit.predicted)[build::-1]
+        sums = np.cumsum(misses[: MADE_UP_WITHIN + 1])[1:]
+        near = min(fit.high[build] - fit.low[build], abs(misses[0])) / 2
+        return fit.counts_held or not (np.abs(sums) <= near).any()
 
     @property
     def names(self) -> str:

@@ -18,7 +18,6 @@ from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import about, count
 
 DEEPEST = 100  # tables in one line of inputs; those further down may not see that theirs fail
-MADE_UP_WITHIN = 3  # builds
 
 
 def settle_in_order(
@@ -94,28 +93,21 @@ def _entered(target: Target, follows: Following) -> Mismatch | None:
     margin = float(fit.high[-1] - fit.low[-1]) / 2
     if follows.is_apart[-1] and not (known and owed and off * owed > 0):
         return known
+    is_standing = bool(known and owed and at - known.latest < STANDS)
     if fit.counts_held:  # each build shows all that is wrong now
         left, is_worse = -off, bool(off)
-    elif known and owed and miss * owed > 0 and (off or 2 * abs(miss) > max(abs(owed), margin)):
-        left = (owed - miss) * (abs(owed - miss) > max(margin, known.slack))
-        is_worse = left * owed < 0
+    elif known and owed and abs(owed - miss) < min(np.hypot(margin, known.slack), abs(owed)) / 2:
+        left, is_worse = 0, False
+    elif is_standing and off * owed > 0:
+        left, is_worse = owed - off, abs(off) > abs(owed)
     else:
-        is_worse = bool(off) and not _makes_up(follows, margin)
-        left = owed - off * is_worse
+        is_worse = follows.is_mismatch(-1)
+        left = owed * is_standing - off if is_worse else owed
     if is_worse and at > target.last_accepted and target.settings.growth.judges(is_rise=left < 0):
-        is_same = known and owed and at - known.latest < STANDS
-        since = known.since if known and is_same else at
-        slack = round(np.hypot(margin, known.slack if known and is_same else 0))
+        since = known.since if known and is_standing else at
+        slack = round(np.hypot(margin, known.slack if known and is_standing else 0))
         return Mismatch(since, at, at, round(left), slack, tuple(map(str, follows.inputs)))
     return known._replace(until=at, owed=round(left)) if known and owed and left != owed else known
-
-
-def _makes_up(follows: Following, margin: float) -> bool:
-    """Whether the latest build puts right what those just before it had wrong."""
-    fit = follows.fit
-    misses = np.nan_to_num(fit.rows - fit.predicted)[::-1]
-    sums = np.cumsum(misses[: MADE_UP_WITHIN + 1])[1:]
-    return bool((np.abs(sums) <= min(margin, abs(misses[0]) / 2)).any())
 
 
 def _of_mismatch(

@@ -17,10 +17,12 @@ from airflow_bqmeta.model.time import DAY, WEEK
 LEAST_BUILDS, LEAST_DAYS = 7, 6  # with rows; twice as many builds unless it follows row for row
 MOST_SUMMED = 5  # of so many inputs, every sum is tried; of more, each alone and all together
 RECENT = 14  # builds, whose ratio is the usual one
-WIDEST = 0.08  # a ratio with a larger spread is not steady
+WIDEST = 0.12  # a ratio with a larger spread is not steady
 ROW_FOR_ROW = 0.002
 SPREADS = 4.6  # a margin, with a long history
 FEW_BUILDS = 6  # with this many the margin is doubled
+OFTEN = 0.2  # of its builds
+DOUBT = 0.3  # how far a ratio may bend beyond the loads seen, if it has held through large swings
 SLIGHT = 0.03  # of a day's rows; a smaller mismatch is none
 
 
@@ -57,20 +59,23 @@ def best_fit(own: Floats, inputs: Floats, times: Ints, is_sound: Flags, width: f
         ratios = np.log(rows / read)
     is_counted = is_sound & (np.abs(read) >= FEWEST_ROWS) & ~np.isnan(rows)
     ratios = np.where(is_counted, np.nan_to_num(ratios, nan=9, posinf=9, neginf=9), np.nan)
-    centres = _quantile(ratios, 0.5)
-    spreads = _quantile(np.abs(ratios - centres[..., None]), 0.75)
-    errors = spreads * _quantile(np.where(is_counted, np.abs(rows), np.nan), 0.5)
+    (centres,) = _quantile(ratios, 0.5)
+    spreads, worst = _quantile(np.abs(ratios - centres[..., None]), 0.75, 0.95)
+    errors = spreads * _quantile(np.where(is_counted, np.abs(rows), np.nan), 0.5)[0]
     counts = is_counted.sum(axis=-1)
     is_steady = (spreads < WIDEST) & (counts >= LEAST_BUILDS * (1 + (spreads > ROW_FOR_ROW)))
     is_steady &= centres < 9
+    # The sizes of two tables that only grow change too slowly to show anything.
+    if np.count_nonzero(own[0, is_sound] <= 0) < OFTEN * np.count_nonzero(is_sound):
+        is_steady[1] &= spreads[1] == 0
     if not is_steady.any():
         return None
-    best = np.unravel_index(np.where(is_steady, errors, np.inf).argmin(), errors.shape)
+    best = np.unravel_index(np.where(is_steady, errors + worst, np.inf).argmin(), errors.shape)
     held, places, input_held = map(int, best)
     is_used = is_counted[best]
     if np.ptp(times[is_used]) < LEAST_DAYS * DAY:
         return None
-    if not _tells_more(own, times, is_sound, float(errors[best]), float(spreads[best])):
+    if not _tells_more(own, times, is_sound, float(errors[best])):
         return None
     figures = own[held], summed[places, input_held], ratios[best], times
     return Fit(sums[places], bool(held), bool(input_held), *_ranges(*figures, width))
@@ -81,15 +86,14 @@ def _sums(count: int) -> Sequence[tuple[int, ...]]:
     return [places for size in sizes for places in combinations(range(count), size)]
 
 
-def _quantile(values: Floats, share: float) -> Floats:
+def _quantile(values: Floats, *shares: float) -> list[Floats]:
     """Along the last axis, of those that are known."""
-    last = np.count_nonzero(~np.isnan(values), axis=-1) - 1
-    places = np.rint(share * np.maximum(last, 0)).astype(np.int64)
-    found: Floats = np.take_along_axis(np.sort(values), places[..., None], axis=-1)[..., 0]
-    return found
+    last = np.maximum(np.count_nonzero(~np.isnan(values), axis=-1) - 1, 0)
+    places = np.rint(last[..., None] * shares).astype(np.int64)
+    return list(np.moveaxis(np.take_along_axis(np.sort(values), places, axis=-1), -1, 0))
 
 
-def _tells_more(own: Floats, times: Ints, is_sound: Flags, error: float, spread: float) -> bool:
+def _tells_more(own: Floats, times: Ints, is_sound: Flags, error: float) -> bool:
     """Two tables that grow calmly, or that rest on the same days, keep a ratio by chance.
 
     So the input must predict the table better than its own last build or last week does.
@@ -98,8 +102,8 @@ def _tells_more(own: Floats, times: Ints, is_sound: Flags, error: float, spread:
     sound = np.where(is_sound, own, np.nan)
     misses = np.abs(np.concatenate((sound - sound[:, week_ago], np.diff(sound, prepend=np.nan))))
     misses[:2, times - times[week_ago] < WEEK - DAY // 4] = np.nan
-    alone = float(np.fmin.reduce(_quantile(misses, 0.75)))
-    return not error or error < (1 if spread < WIDEST / 2 else 0.5) * alone
+    alone = float(np.fmin.reduce(_quantile(misses, 0.75)[0]))
+    return not error or error < alone
 
 
 def _ranges(
@@ -132,7 +136,7 @@ def _ranges(
     if not is_exact:  # the ratio is known only for loads like the earlier ones
         sizes = np.sort(likely[is_used])
         nearest = likely.clip(sizes[1], sizes[-2])
-        doubt = 0.3 if np.ptp(sizes[1:-1]) > 8 * scale * size else 1
+        doubt = DOUBT if np.ptp(sizes[1:-1]) > 8 * scale * size else 1
         predicted = np.append(predicted, [likely + doubt * (nearest - likely)], axis=0)
     low, high = predicted.min(axis=0) - margin, predicted.max(axis=0) + margin
     return ratio, is_exact, rows, read[0], likely, np.floor(low), np.ceil(high)

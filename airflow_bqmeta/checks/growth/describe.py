@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from airflow_bqmeta.checks.following.builds import Following
 from airflow_bqmeta.checks.growth.band import band_of, day_ends
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
 from airflow_bqmeta.checks.learning.fill import Fill
@@ -16,7 +17,7 @@ from airflow_bqmeta.checks.learning.history import LoadHistory
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
-from airflow_bqmeta.model.time import DAY
+from airflow_bqmeta.model.time import DAY, from_seconds
 from airflow_bqmeta.model.wording import count
 
 _SIZE_ONLY = "Only a loss of rows and a doubling are caught."
@@ -85,6 +86,8 @@ def describe_growth(
                 summary += _spread_in_words(baseline, table)
             learned = GrowthDescription(kind.name.lower(), summary, quantity, loads)
             described[target] = learned if baseline else _by_rule(learned, target, days)
+            if follows := next((f.following for f in findings[target] if f.following), None):
+                described[target] = _by_inputs(learned, target, follows, days)
     return described
 
 
@@ -120,6 +123,25 @@ def _by_rule(learned: GrowthDescription, target: Target, days: int) -> GrowthDes
             load = DailyLoad(load.day, load.value, low, high, not band.holds, low, high)
         loads.append(load)
     return GrowthDescription(learned.pattern, summary, "rows added", loads)
+
+
+def _by_inputs(
+    learned: GrowthDescription, target: Target, follows: Following, days: int
+) -> GrowthDescription:
+    """Of a day with several builds, it shows one that failed, or else the last."""
+    fit, loads = follows.fit, dict[date, DailyLoad]()
+    for build in np.flatnonzero(~np.isnan(fit.predicted + fit.rows)).tolist():
+        day = target.calendar.local(from_seconds(int(follows.written[build]))).date()
+        failed, limits = follows.is_mismatch(build), (fit.low[build], fit.high[build])
+        if (target.now.date() - day).days < days and not (day in loads and loads[day].failed):
+            loads[day] = DailyLoad(day, int(fit.rows[build]), *limits, failed, *limits)
+    summary = (
+        f"It follows {follows.names}, {follows.how}. The range of each build is what "
+        f"{'those tables predict' if len(follows.inputs) > 1 else 'that table predicts'}, and "
+        "outside it a build is an error."
+    )
+    quantity = "rows" if fit.counts_held else "rows added"
+    return GrowthDescription(learned.pattern, summary, quantity, list(loads.values()))
 
 
 def _damage(history: LoadHistory, tables: Ints) -> Floats:
