@@ -26,6 +26,7 @@ class PlantedFault(Enum):
     LOST_COLUMN = "a dropped column", ("schema",)
     TOO_EARLY = "a mart built before its input arrived", ("inputs",)
     EXPIRING = "a table about to expire", ("expiry",)
+    LOSSY_JOIN = "a join that loses rows", ("growth",)
     SCRATCH = "an analyst's scratch table, which pages nobody", ("growth",)
 
     def __init__(self, words: str, checks: tuple[str, ...]) -> None:
@@ -75,6 +76,13 @@ TABLES = (
     ShopTable("raw_ads.clicks", "02:45", 58_000),
     ShopTable("analytics_web.events_*", "04:40", 410_000, fault=PlantedFault.NO_SHARD),
     ShopTable("analytics_app.events_*", "04:50", 150_000, fault=PlantedFault.SHORT_SHARD),
+    ShopTable(
+        "mart.fct_orders",
+        "05:50",
+        9_800,
+        inputs=("raw_app.orders",),
+        fault=PlantedFault.LOSSY_JOIN,
+    ),
     _mart("daily_sales", "06:00", 1_460, "raw_app.orders"),
     _mart("delivery_times", "06:05", 31_000, "raw_app.orders", "raw_app.shipments"),
     _mart(

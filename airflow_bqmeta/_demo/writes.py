@@ -39,7 +39,12 @@ class PlannedWrite:
 
 def shop_writes(today: date, calendar: Calendar) -> list[PlannedWrite]:
     """Oldest first. The faults begin today, and are never repaired."""
-    makers = {PlantedFault.SCRATCH: _by_hand, PlantedFault.RAN_TWICE: _with_repeat, None: _writes}
+    makers = {
+        PlantedFault.SCRATCH: _by_hand,
+        PlantedFault.RAN_TWICE: _with_repeat,
+        PlantedFault.LOSSY_JOIN: _joined,
+        None: _writes,
+    }
     writes = (w for t in TABLES for w in makers.get(t.fault, _writes)(t, today, calendar))
     return sorted(writes, key=lambda write: write.at)
 
@@ -50,6 +55,15 @@ def _by_hand(table: ShopTable, today: date, calendar: Calendar) -> Iterator[Plan
         at = calendar.at(today - days_ago * ONE_DAY, time.fromisoformat(table.loaded_at))
         at, rows = at + timedelta(hours=hours_later), round(share * table.rows)
         yield PlannedWrite(table, table.full_name, at, at, rows, rows)
+
+
+def _joined(table: ShopTable, today: date, calendar: Calendar) -> Iterator[PlannedWrite]:
+    """It has a row for each of its input's. Today's loss is within the table's own range."""
+    source, lost = next(own for own in TABLES if own.name in table.inputs), 0
+    for read, write in zip(*(_writes(t, today, calendar) for t in (source, table)), strict=True):
+        loaded = round(0.92 * read.loaded) if calendar.day_of(write.at) == today else read.loaded
+        lost += read.loaded - loaded
+        yield replace(write, loaded=loaded, rows=read.rows - lost)
 
 
 def _with_repeat(table: ShopTable, today: date, calendar: Calendar) -> Iterator[PlannedWrite]:

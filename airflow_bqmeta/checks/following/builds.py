@@ -12,6 +12,7 @@ from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import GROWTH
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.states import MODIFIED
 from airflow_bqmeta.model.time import DAY, HOUR
 
 LEARNED_DAYS, MOST_BUILDS = 70, 240
@@ -69,13 +70,18 @@ def following(target: Target, own: Source, inputs: dict[TableRef, Source]) -> Fo
     )
     written, seen = written[1:], seen[1:]
     is_apart = np.isin(seen, _times_apart(target))
+    is_apart[1:] |= is_apart[:-1].copy()  # the input's rows may have come before that write
     is_sound = ~is_apart & _is_sound(target, written)
     fit = best_fit(counts, read, written, is_sound, WIDTH[target.settings.sensitivity])
     if fit is None or np.isnan(fit.predicted[-1]):
         return None
     followed = [refs[place] for place in fit.inputs]
     sources = (inputs[ref] for ref in followed)
-    is_behind = any(s.held.written[-1] > written[-1] and not s.is_written_all_day for s in sources)
+    was_idle = target.loads[-1, MODIFIED] > written[-1] + HOUR  # a later write changed nothing
+    is_behind = any(
+        source.held.written[-1] > written[-1] and (was_idle or not source.is_written_all_day)
+        for source in sources
+    )
     return Following(followed, fit, written, seen, is_apart, is_behind)
 
 
@@ -93,7 +99,12 @@ def _read(target: Target, ref: TableRef, source: Source, written: Ints) -> Float
 
 
 def _times_apart(target: Target) -> list[int]:
-    return [e.seen for e in target.account.entries if e.is_habit and not e.is_in_load]
+    account, now = target.account, target.now.timestamp()
+    return [
+        *(entry.seen for entry in account.entries if entry.is_habit and not entry.is_in_load),
+        *(debt.seen for debt in account.debts if debt.due > now),
+        *(one.seen for one in target.one_offs if one.is_apart),
+    ]
 
 
 def _is_sound(target: Target, written: Ints) -> Flags:

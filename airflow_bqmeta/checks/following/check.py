@@ -10,8 +10,9 @@ from airflow_bqmeta.checks.following.builds import Following, following, may_fol
 from airflow_bqmeta.checks.following.sources import Source, Sources
 from airflow_bqmeta.checks.growth.damage import standing
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.checks.writers.naming import with_writer
 from airflow_bqmeta.model.accounts import Debt, Mismatch
-from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Loss, Need, Status
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Need, Status
 from airflow_bqmeta.model.history import HISTORY_DAYS
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
@@ -116,35 +117,38 @@ def _of_mismatch(
     message = _standing_in_words(target, mismatch)
     observed: dict[str, object] = {"rows": target.history and target.history.rows}
     expected: dict[str, object] = {}
-    if follows and mismatch.since == follows.written[-1]:
-        message, (observed, expected) = _build_in_words(target, follows), _figures(target, follows)
-        rows = abs(mismatch.owed) if follows.fit.is_exact else None
-        said = f"{rows:,}" if rows else f"about {about(abs(mismatch.owed))}"
-        message += f"; {said} are {'missing' if mismatch.owed > 0 else 'too many'}"
-    elif own.is_sure_failure and own.loss and own.cause is not _cause(mismatch, own):
-        return own
-    seen = int(target.snapshot_times[target.snapshot_times >= mismatch.since][0])
-    last_good = target.snapshot_before(seen) if own.loss else None
-    return target.finding(
+    if follows and mismatch.since == follows.written[-1] and follows.fit.read[-1]:
+        observed, expected = _figures(target, follows)
+        rows = abs(mismatch.owed)
+        said = f"{rows:,}" if follows.fit.is_exact else f"about {about(rows)}"
+        wrong = "missing" if mismatch.owed > 0 else "too many"
+        message = f"{_build_in_words(target, follows, 'but')}; {said} are {wrong}"
+        if own.cause in (Cause.TRUNCATED, Cause.DOUBLED):
+            message = f"{own.message}; it {message}"
+    elif own.is_sure_failure and own.cause in (Cause.TRUNCATED, Cause.DOUBLED):
+        return replace(own, is_own_fault=True)
+    causes = (Cause.SHORT, Cause.EMPTY, Cause.TRUNCATED)
+    causes = causes if mismatch.owed > 0 else (Cause.EXCESS, Cause.DOUBLED, Cause.DOUBLED)
+    finding = target.finding(
         GROWTH,
         Status.FAIL,
         message,
         observed | {"missing": mismatch.owed},
         expected,
-        _cause(mismatch, own),
+        own.cause if own.cause in causes else causes[0],
         own.context,
         can_accept=True,
         is_own_fault=True,
         baseline=own.baseline,
         slices=own.slices,
         faults=own.faults,
-        loss=own.loss or (last_good and Loss(last_good)),
+        loss=own.loss,
     )
-
-
-def _cause(mismatch: Mismatch, own: Finding) -> Cause:
-    causes = (Cause.SHORT, Cause.TRUNCATED) if mismatch.owed > 0 else (Cause.EXCESS, Cause.DOUBLED)
-    return causes[own.cause is causes[1]]
+    return (
+        with_writer(finding, target)
+        if follows and mismatch.latest == follows.written[-1]
+        else finding
+    )
 
 
 def _of_match(
@@ -163,7 +167,7 @@ def _of_match(
         return replace(own, context=context, grade=own.grade if is_sure else Grade.UNUSUAL)
     left = tuple(debt for debt in target.account.debts if debt not in debts)
     target.account = target.account._replace(debts=left)
-    message = _build_in_words(target, follows).replace(", but ", ", and ", 1)
+    message = _build_in_words(target, follows, "and")
     return target.finding(
         GROWTH, Status.OK, message, *_figures(target, follows), baseline=own.baseline
     )
@@ -194,7 +198,7 @@ def _figures(target: Target, follows: Following) -> tuple[dict[str, object], dic
     return {**observed, **growth}, {"typical": round(fit.predicted[-1]), **limits}
 
 
-def _build_in_words(target: Target, follows: Following) -> str:
+def _build_in_words(target: Target, follows: Following, link: str) -> str:
     fit, built = follows.fit, target.calendar.local(from_seconds(int(follows.written[-1])))
     when = "" if built.date() == target.now.date() else f" on {target.moment(built)}"
 
@@ -202,8 +206,8 @@ def _build_in_words(target: Target, follows: Following) -> str:
         return "had" if is_held else "added" if rows >= 0 else "lost"
 
     return (
-        f"{did(fit.rows[-1], fit.counts_held)} {count(abs(int(fit.rows[-1])), 'row')}{when}, but "
-        f"{follows.names}, which it follows {follows.how}, "
+        f"{did(fit.rows[-1], fit.counts_held)} {count(abs(int(fit.rows[-1])), 'row')}{when}, "
+        f"{link} {follows.names}, which it follows {follows.how}, "
         f"{did(fit.read[-1], fit.input_counts_held)} {abs(round(fit.read[-1])):,}"
     )
 

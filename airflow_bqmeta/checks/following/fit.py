@@ -21,6 +21,7 @@ WIDEST = 0.12  # a ratio with a larger spread is not steady
 ROW_FOR_ROW = 0.002
 SPREADS = 4.6  # a margin, with a long history
 FEW_BUILDS = 6  # with this many the margin is doubled
+BETTER = 0.8  # than its own median, must an input predict it
 OFTEN = 0.2  # of its builds
 DOUBT = 0.3  # how far a ratio may bend beyond the loads seen, if it has held through large swings
 SLIGHT = 0.03  # of a day's rows; a smaller mismatch is none
@@ -75,10 +76,18 @@ def best_fit(own: Floats, inputs: Floats, times: Ints, is_sound: Flags, width: f
     is_used = is_counted[best]
     if np.ptp(times[is_used]) < LEAST_DAYS * DAY:
         return None
-    if not _tells_more(own, times, is_sound, float(errors[best])):
+    is_equal = centres[best] == spreads[best] == 0
+    has_moved = not spreads[best] and len(set(read[0, places, input_held, is_used].tolist())) > 2
+    if not (is_equal or has_moved or _tells_more(own, times, is_sound, float(errors[best]))):
         return None
     figures = own[held], summed[places, input_held], ratios[best], times
-    return Fit(sums[places], bool(held), bool(input_held), *_ranges(*figures, width))
+    fit = Fit(sums[places], bool(held), bool(input_held), *_ranges(*figures, width))
+    # It may change with no input too, as by a nightly clean-up.
+    is_idle = np.abs(fit.read) < FEWEST_ROWS
+    if len(moves := np.abs(fit.rows[is_idle & is_sound])) > 2:
+        room = is_idle * 2 * np.sort(moves)[3 * (len(moves) - 1) // 4]
+        return fit._replace(low=fit.low - room, high=fit.high + room)
+    return fit
 
 
 def _sums(count: int) -> Sequence[tuple[int, ...]]:
@@ -96,14 +105,15 @@ def _quantile(values: Floats, *shares: float) -> list[Floats]:
 def _tells_more(own: Floats, times: Ints, is_sound: Flags, error: float) -> bool:
     """Two tables that grow calmly, or that rest on the same days, keep a ratio by chance.
 
-    So the input must predict the table better than its own last build or last week does.
+    So the input must predict the table better than its own last build, last week or median does.
     """
     week_ago = np.minimum(times.searchsorted(times - WEEK - DAY // 4), len(times) - 1)
     sound = np.where(is_sound, own, np.nan)
     misses = np.abs(np.concatenate((sound - sound[:, week_ago], np.diff(sound, prepend=np.nan))))
     misses[:2, times - times[week_ago] < WEEK - DAY // 4] = np.nan
-    alone = float(np.fmin.reduce(_quantile(misses, 0.75)[0]))
-    return not error or error < alone
+    from_median = np.abs(sound - _quantile(sound, 0.5)[0][:, None])
+    (alone,) = _quantile(np.append(misses, BETTER * from_median, axis=0), 0.75)
+    return bool(error < np.fmin.reduce(alone))
 
 
 def _ranges(

@@ -13,7 +13,7 @@ from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.loads import added_up
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SLICE, States
+from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SEEN, SIZE, SLICE, States
 from airflow_bqmeta.model.time import HOUR
 from airflow_bqmeta.policy.policy import Policy
 
@@ -30,6 +30,8 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, states: States) -> "Counts":
+        """An edit of labels is no build, and must not be held to what the inputs gained."""
+        states = states[np.diff(states[:, CREATED : SIZE + 1], axis=0, prepend=-1).any(axis=1)]
         seen = states[:, SEEN].copy()
         written = np.maximum.accumulate(np.minimum(states[:, MODIFIED], seen))
         return cls(written, seen, states[:, ROWS].copy())
