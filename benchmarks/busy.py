@@ -119,13 +119,16 @@ def main() -> None:
         tables = [name for name in warehouse.real_tables if "appended" in name]
         make_views(warehouse.scene, tables, 1500, TODAY)
         jobs, first = Jobs(warehouse, arguments.jobs), LAST_RECORDED_HOUR - 24 * arguments.days
-        runs = {"The first with views and jobs": "", "Steady": "", "Steady, with `load`": LOAD_RULE}
+        runs = {
+            "The first with views and jobs": "",
+            "Steady": "",
+            "The first with `load`": LOAD_RULE,
+            "Steady, with `load`": LOAD_RULE,
+        }
         for hour, (name, rules) in enumerate(runs.items(), LAST_RECORDED_HOUR + 1):
             now = warehouse.advance(hour)
             for resource in jobs.between(first, hour):
                 sandbox._backend.runner.arrange(PROJECT, resource)  # too many to send one by one
-            if rules:  # its first run stores the counts of the latest loads
-                run_bqmeta(sandbox, now - timedelta(minutes=1), "run", rules=rules)
             run, first = run_bqmeta(sandbox, now, "run", rules=rules), hour + 1
             errors = [f for f in run.printed["findings"] if f["severity"] == "error"]
             if {f["table"] for f in errors if f["check"] != "load"} != warehouse.late:

@@ -172,10 +172,22 @@ class Planner:
                 "to query system entity."
             )
         self.reads_jobs = True
-        jobs = (job.resource for job in self.store.jobs.values())
+        first = self._first_partition(node)
+        stored = self.store.jobs.values()
+        jobs = (job.resource for job in stored if int(job.statistics["creationTime"]) >= first)
         rows = jobs_view.rows_in(jobs, project, location)
         self.schema_views += 1 + jobs_view.bytes_read(rows, node) // billing.MINIMUM_BYTES
         return self.cleanup.enter_context(self.database.scratch(jobs_view.FIELDS, rows))
+
+    def _first_partition(self, node: Node) -> int:
+        """The view of jobs is partitioned by `creation_time`, so earlier days are not read."""
+        where = node.find_ancestor(exp.Select).args.get("where")
+        for condition in billing.conditions(where.this) if where else ():
+            if isinstance(condition, exp.Between) and condition.this.name == "creation_time":
+                low = dialect.to_duckdb(condition.args["low"])
+                [(millis,)] = self.database.run(f"SELECT epoch_ms(CAST({low} AS TIMESTAMPTZ))")
+                return int(millis - millis % 86_400_000)
+        return 0
 
     def _described(self, node: Node, project: str, owner: str, name: str) -> list[Table]:
         """The tables that a metatable of this dataset or region describes."""

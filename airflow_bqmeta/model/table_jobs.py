@@ -18,6 +18,7 @@ from airflow_bqmeta.model.states import MODIFIED, States
 from airflow_bqmeta.model.time import DAY, HOUR, to_seconds
 
 LATEST_RUNS = 30  # a series keeps so many beside those of the lineage's window; a person's, all
+LATEST_READS = 5  # of a person, to show a cron job. Of any other account, the last is enough
 READ_RENEWAL = 3 * DAY  # a reader is stored again after so long
 SAME_TIME_OF_DAY = HOUR // 2
 NEAREST_DAYS = 4
@@ -86,9 +87,10 @@ class TableJobs:
     def knows(self, job: Job) -> bool:
         """Whether storing it would add nothing. One read in a few days stands for the others."""
         key, ended = series_key(job), to_seconds(job.last_active)
-        near = READ_RENEWAL if job.kind is JobKind.READ else 1
         alike = (own.runs for own in self.series if series_key(own.last) == key)
-        return any(0 <= ended - run.ended < near for runs in alike for run in reversed(runs))
+        if job.kind is JobKind.READ:
+            return any(ended - runs[-1].ended < READ_RENEWAL for runs in alike)
+        return any(run.ended == ended for runs in alike for run in reversed(runs))
 
     @cached_property
     def written(self) -> list[Series]:
@@ -173,7 +175,9 @@ def _order(series: Series) -> tuple[datetime, str]:
 def _kept(series: Series, now: int) -> Series:
     runs = sorted({run.ended: run for run in series.runs}.values())
     first = bisect_left(runs, (now - HISTORY_DAYS * DAY,))
-    if not series.last.is_by_person:
+    if series.last.kind is JobKind.READ:
+        first = max(first, len(runs) - (LATEST_READS if series.last.is_by_person else 1))
+    elif not series.last.is_by_person:
         recent = bisect_left(runs, (now - LINEAGE_WINDOW.days * DAY,))
         first = max(first, min(recent, len(runs) - LATEST_RUNS))
     return Series(series.last, runs[first:])

@@ -8,13 +8,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, Job, JobKind, Span, Spans
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
-from airflow_bqmeta.model.table_jobs import LATEST_RUNS, NO_JOBS, Run, Series, TableJobs
+from airflow_bqmeta.model.table_jobs import (
+    LATEST_READS,
+    LATEST_RUNS,
+    NO_JOBS,
+    Run,
+    Series,
+    TableJobs,
+)
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.store.facts import JOB, JOBS_READ, passed_over
 from airflow_bqmeta.store.rows import Row, stamped
@@ -30,8 +38,9 @@ def series_sql(rows: str, where: str) -> str:
     """A row for each series, with the columns of `packed_sql`. Its `part` is its fact."""
     return f"""\
 SELECT 0 AS section, project_id, dataset_id, name, part, 0 AS cell, 0 AS state_count,
-  STRING_AGG(IF(part = '{JOB}' AND (recency <= {LATEST_RUNS} OR is_by_person
-    OR ended >= UNIX_SECONDS(@now) - {LINEAGE_WINDOW.days * DAY}), run, NULL), ',')
+  STRING_AGG(IF(IF(is_read, recency <= IF(is_by_person, {LATEST_READS}, 1),
+    part = '{JOB}' AND (recency <= {LATEST_RUNS} OR is_by_person
+      OR ended >= UNIX_SECONDS(@now) - {LINEAGE_WINDOW.days * DAY})), run, NULL), ',')
     AS packed_states,
   '' AS latest_listing, MAX(job) AS latest_details
 FROM (
@@ -42,6 +51,7 @@ FROM (
       TO_JSON_STRING(JSON_QUERY(detail, '$.series')) AS series,
       NOT ENDS_WITH(IFNULL(JSON_VALUE(detail, '$.series.user'), ''), 'gserviceaccount.com')
         AS is_by_person,
+      JSON_VALUE(detail, '$.series.kind') = '{JobKind.READ}' AS is_read,
       UNIX_SECONDS(last_modified_time) AS ended, {JOB_SQL} AS job,
       CONCAT(CAST(UNIX_SECONDS(last_modified_time) AS STRING), ',',
         CAST(UNIX_SECONDS(last_modified_time) - UNIX_SECONDS(creation_time) AS STRING), ',',
@@ -155,7 +165,7 @@ def job_from(ref: TableRef, text: str) -> Job:
 
 
 def _text(item: Json, key: str) -> str | None:
-    return str(item[key]) if key in item else None
+    return intern(str(item[key])) if key in item else None
 
 
 @lru_cache(maxsize=8192)
