@@ -70,6 +70,7 @@ class Planner:
                 "Resources exceeded during query execution: Not enough resources for query "
                 "planning - too many subqueries or query is too complex.",
             )
+        self._parameters = parameters
         common = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
         for node in list(tree.find_all(exp.Table, bfs=False)):
             if node is not target and (node.db or node.name.lower() not in common):
@@ -184,7 +185,9 @@ class Planner:
         where = node.find_ancestor(exp.Select).args.get("where")
         for condition in billing.conditions(where.this) if where else ():
             if isinstance(condition, exp.Between) and condition.this.name == "creation_time":
-                low = dialect.to_duckdb(condition.args["low"])
+                bound = exp.Paren(this=condition.args["low"].copy())
+                dialect.mend(bound, self._parameters, self.store.now())
+                low = dialect.to_duckdb(bound)
                 [(millis,)] = self.database.run(f"SELECT epoch_ms(CAST({low} AS TIMESTAMPTZ))")
                 return int(millis - millis % 86_400_000)
         return 0
