@@ -101,7 +101,7 @@ def lineage_of(tables: Mapping[TableRef, TableJobs], others: Lineage | None = No
             for source in job.sources:
                 inputs[source].update(starts)
                 usual[source] = max(last, usual.get(source, 0))
-        if inputs:
+        if inputs and jobs.written[-1].last.kind is not JobKind.DROP:
             latest = usual if any(usual.values()) else {s: max(own) for s, own in inputs.items()}
             oldest = max(latest.values()) - RETIRED_SECONDS
             lineage.reads[table] = {s: sorted(inputs[s]) for s in inputs if latest[s] >= oldest}

@@ -72,7 +72,8 @@ class Job:
     @property
     def is_by_person(self) -> bool:
         """It is by hand if it also came at no regular time, which `TableJobs` tells."""
-        is_account = bool(self.user) and not (self.user or "").endswith("gserviceaccount.com")
+        user = self.user or ""
+        is_account = "@" in user and not user.endswith("gserviceaccount.com")
         return is_account and not (self.dag or self.task or self.is_automated)
 
     @property

@@ -86,11 +86,13 @@ class TableJobs:
 
     def knows(self, job: Job) -> bool:
         """Whether storing it would add nothing. One read in a few days stands for the others."""
-        key, ended = series_key(job), to_seconds(job.last_active)
-        alike = (own.runs for own in self.series if series_key(own.last) == key)
+        ended = to_seconds(job.last_active)
         if job.kind is JobKind.READ:
-            return any(ended - runs[-1].ended < READ_RENEWAL for runs in alike)
-        return any(run.ended == ended for runs in alike for run in reversed(runs))
+            alike = (own for own in self.series if series_key(own.last) == series_key(job))
+            return any(ended - own.runs[-1].ended < READ_RENEWAL for own in alike)
+        # What was found out beside the view, such as that it is a repeat, is not found again.
+        same = (own for own in self.series if _as_viewed(own.last) == _as_viewed(job))
+        return any(run.ended == ended for own in same for run in reversed(own.runs))
 
     @cached_property
     def written(self) -> list[Series]:
@@ -166,6 +168,10 @@ def places_in(states: States, ends: Sequence[int]) -> list[int]:
 
 def writer_of(job: Job) -> tuple[str | None, ...]:
     return job.user, job.dag, job.task
+
+
+def _as_viewed(job: Job) -> tuple[object, ...]:
+    return *writer_of(job), job.kind, bool(job.error)
 
 
 def _order(series: Series) -> tuple[datetime, str]:

@@ -30,7 +30,8 @@ def test_it_is_an_error_with_both_jobs_until_the_rows_are_taken_back(team, cli, 
     )
     assert "'2026-06-10 04:12:00+00'" in found["context"]["recovery"]["statement"]
     assert heard()[-1].startswith("🚨")
-    assert [f["severity"] for f in team.agreed(at("09:00", -1), LEDGER)] == ["error"]
+    for later in (at("05:30"), at("09:00", -1)):
+        assert [f["message"] for f in team.agreed(later, LEDGER)] == [found["message"]]
     team.delete(LEDGER, at("03:55", -2), rows, BOB)  # one snapshot sees it with the next load
     assert team.agreed(at("09:00", -2), LEDGER) == []
     assert team.problems(at("09:00", -3)) == {}
