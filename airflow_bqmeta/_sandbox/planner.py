@@ -70,7 +70,6 @@ class Planner:
                 "Resources exceeded during query execution: Not enough resources for query "
                 "planning - too many subqueries or query is too complex.",
             )
-        self._parameters = parameters
         common = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
         for node in list(tree.find_all(exp.Table, bfs=False)):
             if node is not target and (node.db or node.name.lower() not in common):

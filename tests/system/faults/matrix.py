@@ -211,5 +211,6 @@ class Warehouse:
         store(
             self.scene,
             load("us.loaded", now - 2 * HOUR, error=error, id=f"load_{now:%d}"),
-            query("us.fresh", now - HOUR - MINUTE, "us.stream", id=f"query_{now:%d}"),
+            query("us.fresh", now - HOUR - MINUTE, "us.stream", id=f"query_{now:%d}")
+            | {"user_email": "dbt@p.iam.gserviceaccount.com"},
         )
