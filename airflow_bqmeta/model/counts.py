@@ -14,11 +14,12 @@ class Counts(NamedTuple):
     unread: int
     idle_rules: int
     muted: int = 0
+    scratch: int = 0  # tables that fail, and are in none of the other counts
 
     @classmethod
     def of(cls, findings: Sequence[Finding], muted: Sequence[Finding] = ()) -> "Counts":
         """A table that fails and also has a warning counts only as failing."""
-        failed = [finding for finding in findings if finding.status is Status.FAIL]
+        failed = [f for f in findings if f.status is Status.FAIL and not f.is_scratch]
         failing = {finding.ref for finding in failed if finding.severity == "error"}
         datasets = sum(ref.table == "*" for ref in failing)
         unknown = [finding for finding in findings if finding.status is Status.UNKNOWN]
@@ -29,6 +30,7 @@ class Counts(NamedTuple):
             len({finding.ref for finding in unknown if finding.check != POLICY}),
             sum(finding.check == POLICY for finding in unknown),
             len({finding.ref for finding in muted}),
+            len({finding.ref for finding in findings if finding.is_scratch}),
         )
 
     def in_words(self) -> list[str]:
@@ -39,5 +41,6 @@ class Counts(NamedTuple):
             f"{self.unread:,} could not be checked",
             f"{count(self.idle_rules, 'rule')} matching no table",
             f"{self.muted:,} muted",
+            f"{count(self.scratch, 'scratch table')} with a warning",
         )
         return [text for text, number in zip(words, self, strict=True) if number]

@@ -184,6 +184,7 @@ class Finding:
             item["expected"],
             context=item.get("context"),
             can_accept=item.get("can_accept", False),
+            is_scratch=item.get("scratch", False),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -205,6 +206,7 @@ class Finding:
             "observed": observed,
             "expected": expected,
             **({"context": dict(self.context)} if self.context else {}),
+            **({"scratch": True} if self.is_scratch else {}),
         }
 
 

@@ -125,3 +125,15 @@ def test_a_scratch_table_needs_no_protection(cli, scene):
     assert statuses(cli, "ana.try", now=NOW + 8 * DAY)["freshness"] == "skipped"
     listed = cli.json("doctor", now=NOW + 8 * DAY)["unprotected"]
     assert [table["table"] for table in listed] == ["p.raw.rates"]
+
+
+def test_the_page_counts_a_failing_scratch_table_apart_as_slack_does(cli, scene):
+    scene.table("p.ana.try", 5_000, at("14:01", 9))
+    scene.job(office.by(office.ANA, query("ana.try", at("14:00", 9))))
+    cli("run", now=NOW - DAY)
+    scene.table("p.ana.try", 0, at("08:01"))
+    scene.job(office.by(office.ANA, query("ana.try", at("08:00"), statement="TRUNCATE_TABLE")))
+    assert [finding["scratch"] for finding in cli.json("run", now=NOW)["findings"]] == [True]
+    cli("report", "-o", "r.html", now=LATER)
+    counts = data_of((cli.folder / "r.html").read_text())["problem_counts"]
+    assert (counts["warnings"], counts["scratch"]) == (0, 1)

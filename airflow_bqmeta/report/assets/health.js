@@ -51,9 +51,9 @@ const staleBanner = (site) =>
 
 // The counts are those of Slack and of the task's log. Gives null if there is no problem.
 function problemBanner(site, more = []) {
-  const { datasets, tables, warnings, unread, idle_rules, muted } = site.problem_counts;
+  const { datasets, tables, warnings, unread, idle_rules, muted, scratch } = site.problem_counts;
   const failing = [datasets && plural(datasets, "dataset"), tables && plural(tables, "table")].filter(Boolean).join(" and ");
-  const rest = (...parts) => [...parts, muted && `${whole(muted)} muted`, ...more].filter(Boolean).join(" · ");
+  const rest = (...parts) => [...parts, muted && `${whole(muted)} muted`, scratch && `${plural(scratch, "scratch table")} with a warning`, ...more].filter(Boolean).join(" · ");
   const blind = [unread && `${whole(unread)} could not be checked`, idle_rules && `${plural(idle_rules, "rule")} matching no table`];
   const warned = warnings && plural(warnings, "warning");
   if (failing) {
@@ -64,6 +64,7 @@ function problemBanner(site, more = []) {
   }
   if (unread || idle_rules) return banner("unknown", "Not everything could be checked", rest(warned, ...blind));
   if (warnings) return banner("warn", `${plural(warnings, "table")} ${warnings > 1 ? "have" : "has"} a warning`, rest());
+  if (scratch) return banner("skipped", muted ? "Every open problem is muted, or in a scratch table" : "Only scratch tables have a warning", rest());
   return muted ? banner("muted", "Every open problem is muted", rest()) : null;
 }
 

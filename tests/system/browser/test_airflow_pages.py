@@ -149,8 +149,8 @@ def test_the_cli_line_works_as_it_is_printed(show, tmp_path):
 
 
 def test_slack_the_log_the_tab_and_the_page_count_alike(page, show):
-    assert "12 tables failing, 2 warnings" in show.outcome().messages[-1][1]
-    assert "12 tables failing, 2 warnings" in show.home.task_logs(MONITOR)
+    assert "13 tables failing, 2 warnings" in show.outcome().messages[-1][1]
+    assert "13 tables failing, 2 warnings" in show.home.task_logs(MONITOR)
     log_in(page, show, VIEWER)
     open_task(page, show, MONITOR, "monitor")
     if AIRFLOW_3:
@@ -158,10 +158,10 @@ def test_slack_the_log_the_tab_and_the_page_count_alike(page, show):
     else:
         page.goto(page.get_by_role("link", name="Findings").evaluate("link => link.href"))
     tab = page.frame_locator("iframe") if AIRFLOW_3 else page
-    counts = re.compile("12 tables are failing, from 9 causes2 warnings")
+    counts = re.compile("13 tables are failing, from 10 causes2 warnings")
     expect(tab.locator(".banner")).to_contain_text(counts)
     tab.get_by_role("button", name="Show more").click()
-    expect(tab.locator(".incident:has(.miss)")).to_have_count(11)
+    expect(tab.locator(".incident:has(.miss)")).to_have_count(13)
     page.goto(f"{show.home.url}/bqmeta/health")
     expect(page.locator(".banner")).to_contain_text(counts)
     expect(page.get_by_label("History")).to_have_count(0)  # though two DAGs take snapshots
@@ -206,10 +206,10 @@ def test_mute_unmute_and_accept_are_recorded_under_the_users_name(page, show):
         expect(view.locator("dialog")).to_have_count(0)
 
     press("Mute", "analytics_web.events_*")
-    expect(view.locator(".banner")).to_contain_text("11 tables are failing")
+    expect(view.locator(".banner")).to_contain_text("12 tables are failing")
     expect(view.locator(".card:has(> h2:text-is('Mutes'))")).to_contain_text("<b>Mute</b>admin")
     press("Unmute", "analytics_web.events_[*]")
-    expect(view.locator(".banner")).to_contain_text("12 tables are failing")
+    expect(view.locator(".banner")).to_contain_text("13 tables are failing")
     press("Accept", "raw_app.coupons")
     expect(view.locator(".banner")).to_contain_text("1 accepted")
     sql = """SELECT kind, actor, JSON_VALUE(detail, '$.reason') FROM `acme-prod.bqmeta.events`
@@ -324,7 +324,7 @@ def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
     log_in(page, show, show.home.admin)
     tab = page.context.new_page()
     tab.goto(tab_url(show, DAILY, "growth"))
-    expect(tab.locator("h1")).to_have_text("4 tables are failing")
+    expect(tab.locator("h1")).to_have_text("6 tables are failing")
 
     actions.accept(show.stage.session(), "raw_app.order_items", None, "test")
     open_task(page, show, DAILY, "growth")
@@ -336,7 +336,7 @@ def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
         lambda: (task()["try_number"], task()["state"]) == (2, "failed"), "Clear"
     )
     tab.bring_to_front()
-    expect(tab.locator("h1").first).to_have_text("3 tables are failing")
+    expect(tab.locator("h1").first).to_have_text("5 tables are failing")
 
     for state in ("success", "failed"):
         open_task(page, show, DAILY, "growth")
