@@ -32,7 +32,7 @@ def _omissions(finding: Finding, fault: PlantedFault, digest: str) -> Iterator[s
     is_named = ".".join(finding.ref[1:]) in digest
     if fault is PlantedFault.SCRATCH and (is_named or finding.severity == "error"):
         yield f"{finding.table} was not taken for a scratch table."
-    if fault is PlantedFault.RAN_TWICE and "jobs" not in (finding.observed or {}):
+    if fault is PlantedFault.RAN_TWICE and "jobs" not in finding.to_json()["observed"]:
         yield f"The two jobs that loaded {finding.table} were not named."
     if fault is not PlantedFault.SCRATCH and not is_named:
         yield f"Slack's digest does not name {finding.table}."

@@ -48,8 +48,8 @@ def _of_first_slice(target: Target) -> Finding | None:
     oldest = target.period.words(int(held[0, SLICE]), target.now)
     word = "shard" if target.family else "partition"
     said = (
-        f"keeps each {word} for {duration(timedelta(seconds=life))}, and has lost none so far; the "
-        f"oldest, of {oldest}, reaches that age {{}}; "
+        f"keeps each {word} for {duration(timedelta(seconds=life))}, and none has expired so far; "
+        f"the oldest, of {oldest}, reaches that age {{}}; "
         f"remove or extend the {word}s' expiration to keep them"
     )
     return _notice(target, due, said)

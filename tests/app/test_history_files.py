@@ -64,4 +64,5 @@ def test_a_family_keeps_its_totals_and_cost_elsewhere(cli, scene):
     cli("history", "import", "past.csv")
     sql = "SELECT row_count FROM `p.elsewhere.daily` WHERE dataset_id = 'd' ORDER BY insert_date"
     assert [int(row["row_count"]) for row in scene.query(sql)] == [207_000, 218_500, 230_000]
-    assert cli.json("cost", now=T0) == cost and cli("history", "export").stdout == exported
+    assert cli.json("cost", now=T0) == cost | {"query_projects": []}  # an export has no jobs
+    assert cli("history", "export").stdout == exported

@@ -140,7 +140,7 @@ def test_a_named_table_in_a_hidden_dataset_is_not_called_missing(cli, scene, san
 
 
 def test_an_expired_table_is_no_fault(cli, scene):
-    scene.table("p.d.keeper", modified=NOW)
+    scene.table("p.d.keeper", modified=NOW, created=NOW - 9 * DAY)
     scene.table("p.d.t", modified=NOW - 9 * DAY, created=NOW - 9 * DAY, expires=NOW - HOUR)
     cli("snapshot", now=NOW - 3 * HOUR)
     cli("snapshot", now=NOW - 2 * HOUR)

@@ -157,6 +157,8 @@ def _repays(books: Books, debt: Debt, write: _Write) -> bool:
     way, changes = (1 if debt.owed > 0 else -1), write.changes
     largest = (way * changes).max(initial=0) * max(write.loads, 1)
     is_exact = write.change == debt.owed and write.change not in changes
+    # After a long stop it could be the missed loads, but those would seldom fit so well.
+    is_exact |= 0 <= write.change - debt.owed <= changes.max(initial=0) < NEAR * debt.owed
     if way * write.change <= 1.25 * largest and not is_exact:
         return False
     # It counts as whole if it would be so beside any usual load, or as a write of its own.

@@ -8,7 +8,7 @@ from airflow_bqmeta.checks.account.totals import follow_total
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.accounts import WHOLE_TABLE, Account
 from airflow_bqmeta.model.findings import Cause
-from airflow_bqmeta.model.states import MODIFIED, SEEN
+from airflow_bqmeta.model.states import INFERRED, MODIFIED, SEEN, States
 
 
 def updated(account: Account, target: Target) -> Account:
@@ -32,8 +32,15 @@ def updated(account: Account, target: Target) -> Account:
         if not target.family:
             follow_outside(books, states, slices, since)
     else:
-        follow_total(books, states, max(int(states[:, SEEN].searchsorted(since, "right")), 1))
+        follow_total(books, states, _first_new(states, since))
     if books.debts:  # it has become partitioned, or is so no more
         others = [d for d in books.debts.values() if (d.number == WHOLE_TABLE) == bool(slices)]
         books.write_off(others, until, Cause.NOT_REPAIRED)
     return books.closed(until)
+
+
+def _first_new(states: States, since: int) -> int:
+    """A state that is older than the window seems to be first seen where the window begins."""
+    first = max(int(states[:, SEEN].searchsorted(since, "right")), 1)
+    is_old = first < len(states) and states[first, MODIFIED] <= since
+    return first + bool(is_old and states[first - 1, INFERRED])

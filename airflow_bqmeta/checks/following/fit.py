@@ -67,7 +67,8 @@ def best_fit(own: Floats, inputs: Floats, times: Ints, is_sound: Flags, width: f
     is_steady = (spreads < WIDEST) & (counts >= LEAST_BUILDS * (1 + (spreads > ROW_FOR_ROW)))
     is_steady &= centres < 9
     # The sizes of two tables that only grow change too slowly to show anything.
-    if np.count_nonzero(own[0, is_sound] <= 0) < OFTEN * np.count_nonzero(is_sound):
+    often_shrinks = np.count_nonzero(own[0, is_sound] <= 0) >= OFTEN * np.count_nonzero(is_sound)
+    if not often_shrinks:
         is_steady[1] &= spreads[1] == 0
     if not is_steady.any():
         return None
@@ -81,7 +82,10 @@ def best_fit(own: Floats, inputs: Floats, times: Ints, is_sound: Flags, width: f
     if not (is_equal or has_moved or _tells_more(own, times, is_sound, float(errors[best]))):
         return None
     figures = own[held], summed[places, input_held], ratios[best], times
-    fit = Fit(sums[places], bool(held), bool(input_held), *_ranges(*figures, width))
+    # A table that only grows is large beside its day's rows, however it is counted.
+    day = np.nanmean(np.abs(own[int(held and often_shrinks), is_used])) * counts[best] * DAY
+    least = SLIGHT * day / (np.ptp(times[is_used]) + DAY)
+    fit = Fit(sums[places], bool(held), bool(input_held), *_ranges(*figures, width, least))
     # It may change with no input too, as by a nightly clean-up.
     is_idle = np.abs(fit.read) < FEWEST_ROWS
     if len(moves := np.abs(fit.rows[is_idle & is_sound])) > 2:
@@ -117,7 +121,7 @@ def _tells_more(own: Floats, times: Ints, is_sound: Flags, error: float) -> bool
 
 
 def _ranges(
-    rows: Floats, read: Floats, ratios: Floats, times: Ints, width: float
+    rows: Floats, read: Floats, ratios: Floats, times: Ints, width: float, least: float
 ) -> tuple[float, bool, Floats, Floats, Floats, Floats, Floats]:
     is_used = ~np.isnan(ratios)
     used, weekdays = ratios[is_used], times // DAY % 7
@@ -141,8 +145,7 @@ def _ranges(
     likely = predicted[0]
     spreads = SPREADS * (1 + FEW_BUILDS / len(used)) * width
     margin = spreads * np.sqrt((spread * likely) ** 2 + np.abs(likely) / 2 * (not is_exact))
-    per_day = size * len(used) * DAY / (np.ptp(times[is_used]) + DAY)
-    margin = np.maximum(margin, max(FEWEST_ROWS, SLIGHT * min(np.abs(likely[-1]), per_day)))
+    margin = np.maximum(margin, max(FEWEST_ROWS, min(SLIGHT * np.abs(likely[-1]), least)))
     if not is_exact:  # the ratio is known only for loads like the earlier ones
         sizes = np.sort(likely[is_used])
         nearest = likely.clip(sizes[1], sizes[-2])

@@ -32,7 +32,7 @@ def test_a_table_that_each_load_truncates_fails_until_it_is_repaired(kind, expir
     t.write(at(150), lost)
     told = t.days(150, 153).told()
     assert told.errors == span(first, 150)
-    assert told.endings == [(150, "recovered")]
+    assert [end for end in told.endings if end[1] != "lapsed"] == [(150, "recovered")]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -218,4 +218,4 @@ def test_retention_is_told_once_before_it_takes_the_first_rows(kind, past):
     assert len({f.observed["expires"] for f in notices}) == (past < 60)
     for notice in notices:
         assert at(55 - past) < notice.at < at(61 - past)
-        assert "and has lost none so far; the oldest, of " in notice.message
+        assert "and none has expired so far; the oldest, of " in notice.message

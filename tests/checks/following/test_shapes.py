@@ -55,6 +55,12 @@ def test_a_join_that_loses_or_multiplies_rows_is_damage(shape, share):
     assert finding.expected["follows"] == [f"p.{name}" for name in followed]
 
 
+@pytest.mark.parametrize("shape", ["rebuilt", "union"])
+def test_a_large_copy_is_held_to_its_days_rows_also_after_earlier_faults(shape):
+    faults = dict.fromkeys((20, 28, 36, 44, 52), 0.85)
+    assert played(shape, faults).told().own_errors(MART) == [*faults]
+
+
 def test_the_message_gives_both_figures():
     w = played("appended", {40: 0.7})
     source, mart = (
