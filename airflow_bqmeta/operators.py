@@ -172,17 +172,22 @@ class _CheckOperator(Gate):
         **more: Any,
     ) -> None:
         from airflow_bqmeta._airflow.results import raise_for
+        from airflow_bqmeta.app.event_log import EventLog
         from airflow_bqmeta.app.gates import check_gate
         from airflow_bqmeta.app.live.reading import Reading
+        from airflow_bqmeta.model.findings import Status, outcome
         from airflow_bqmeta.policy.plan import Plan
+        from airflow_bqmeta.report.muted import no_mute, with_mark
 
         with self._session(trocco_conn_id) as session:
             arguments, policy = self._arguments(), session.policy
             gate = arguments.gate(policy)._replace(**more)
             plan = Plan(policy, [self._check], arguments.patterns, gate)
             result = check_gate(Reading(session, plan, job_id=job_id))
+            has_failed = outcome(result.problems) is Status.FAIL
+            mute_for = EventLog(session).read_only().mute_for if has_failed else no_mute
         self._publish(context, session.policy, result)
-        raise_for(result.problems)
+        raise_for([with_mark(finding, mute_for) for finding in result.problems])
 
 
 def _with_templates(*names: str) -> tuple[str, ...]:

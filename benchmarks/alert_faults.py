@@ -53,15 +53,15 @@ class MemoryLog:
         self.appends = 0
         self.fault, self.steps_to_live = None, None
 
-    def read(self, now, policy=POLICY, source="team"):
+    def read(self, now, policy=POLICY):
         if self.fault == "unreadable":
-            return AlertState(now, policy, source, error="p.bqmeta.events could not be read")
+            return AlertState(now, policy, error="p.bqmeta.events could not be read")
         latest = (
             event
             for event in self.latest.values()
             if event.at >= now - MEMORY and max(event.at, event.expires_at or now) > now - 24 * HOUR
         )
-        return load_state(latest, now, policy, source)
+        return load_state(latest, now, policy)
 
     def append(self, events):
         if not events:

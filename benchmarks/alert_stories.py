@@ -2,9 +2,10 @@
 
 python -m benchmarks.alert_stories [--stories 10000] [--seed 1]
 
-A story mixes faults, repairs, mutes, edits of the policy, a laptop, a run with no rules, another
-policy of the same name, outages, kills, pauses and wrong clocks. Then all that is over, and the
-team's monitor makes three more runs. The incident logic is the product's. Findings are scripted,
+A story mixes faults, a loader that stops, a mart below one of its tables, repairs, mutes,
+edits of the policy, a laptop, a run with no rules, another policy of the same name, outages, kills,
+pauses and wrong clocks. Then all that is over, and the
+team's monitor makes four more runs. The incident logic is the product's. Findings are scripted,
 `events` is kept in memory, and each destination only notes what it was given.
 """
 
@@ -21,20 +22,22 @@ from airflow_bqmeta.incidents.addresses import address_of
 from airflow_bqmeta.incidents.incident import Ending
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import Cause, Finding, Grade, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Cause, Finding, Grade, Origin, RunResult, Status, keep_all
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.patterns import Pattern
 from benchmarks.alert_faults import HOUR, START, Killed, MemoryLog, tell
 
 DAY = 24 * HOUR
-TABLES, STEPS = ("a", "b"), 24
+TABLES, STEPS = ("a", "b", "mart"), 24  # one loader writes `a` and `b`, and `mart` reads `a`
 LOADS = ("healthy", "unusual", "short", "truncated")  # the gravest last
 FAULTS = (
     "untrue last words",
     "untrue recoveries",
     "untold failures",
     "failures told late",
+    "unrelated faults with no urgent message",
+    "second urgent messages for one stop",
     "wrong pages",
 )
 RULES = {
@@ -61,6 +64,7 @@ class Chat:
         self.name, self.story, self.is_down = name, story, False
         self.words = {}  # by address, table and check: the failure's message, or None once it ended
         self.just_told = set()  # since anything last changed
+        self.urgent = set()  # in the latest run
 
     def address(self, channel):
         return address_of("slack", self.name, channel or "#data")
@@ -78,12 +82,16 @@ class Chat:
             self.story.score["repeats"] += is_repeat and self.story.minds_repeat(self)
             self.words[place] = message
             self.story.heard(self, update.incident.key)
-        for incident, *_ in digest.ended:
+            self.urgent |= {update.incident.key} if update.is_urgent else set()
+        groups = {update.incident.group for update in (*digest.opened, *digest.reminders)}
+        so_far = [update for update in digest.held if update.incident.group in groups]
+        for incident, *_ in (u for u in (*digest.updates, *so_far) if not u.incident.is_open):
             self.words[digest.address, *incident.key] = None
             if incident.ending is Ending.RECOVERED and incident.ending_message != "healthy":
                 self.story.score["untrue recoveries"] += 1
-            if incident.is_news_to(digest.address):
-                self.story.heard(self, incident.key)
+            self.story.heard(self, incident.key)
+        for incident, *_ in (update for update in digest.ended if update.incident.is_open):
+            self.words[digest.address, *incident.key] = None
         return ()
 
 
@@ -95,7 +103,7 @@ class Pages(Pager):
     def _page(self, key, text, *, is_end):
         if self.is_down:
             raise ServiceError("it is down")
-        self.open[key] = None if is_end else text.split()[0]
+        self.open[key] = not is_end
 
 
 class Story:
@@ -106,7 +114,8 @@ class Story:
         self.pager = Pages()
         self.rules = {"limit": "6h"}
         self.loads = dict.fromkeys(TABLES, "healthy")
-        self.late, self.is_denied = set(), False
+        self.late, self.is_denied = {}, False  # by table: the number of the stop that made it so
+        self.stops, self.met, self.paged = 0, set(), set()
         self.untold, self.muted_until = set(), START
         self.may_repeat = False  # delivery is at least once
 
@@ -135,33 +144,68 @@ class Story:
             fails = is_late and settings.freshness.max_age == 6 * HOUR
             status, message = Status.FAIL if fails else Status.OK, "late" if is_late else "healthy"
             cause = Cause.STALLED if fails else None
-            yield Finding(ref, "freshness", status, "error", now, message, cause=cause, **own)
+            late = Finding(ref, "freshness", status, "error", now, message, cause=cause, **own)
+            if fails and ref.table == "mart" and self.late["mart"] == self.late.get("a"):
+                late.context = {"upstream": f"{project}.d.a"}
+            elif fails:
+                late.origins = (
+                    Origin("loader", self.late[ref.table] * 86_400, "It stopped", True),
+                )
+            yield late
             status = Status.OK if load == "healthy" else Status.FAIL
             cause = {"healthy": None, "truncated": Cause.TRUNCATED}.get(load, Cause.SHORT)
             severity, own["grade"] = "error", Grade.UNUSUAL if load == "unusual" else Grade.SURE
             yield Finding(ref, "growth", status, severity, now, load, cause=cause, **own)
 
-    def run(self, source, policy, destinations, now=None):
+    def run(self, policy, destinations, now=None):
         result = RunResult(now or self.now, keep_all)
         result.add(self.findings(policy, result.at))
-        state = self.log.read(result.at, policy, source)
+        state = self.log.read(result.at, policy)
         tell(self.log, destinations, result, state)
         return state, result
 
     def team_runs(self, now=None):
-        state, result = self.run("team", self.policy, [self.team, self.pager], now)
+        before = self.log.read(now or self.now, self.policy)
+        self.team.urgent.clear()
+        state, result = self.run(self.policy, [self.team, self.pager], now)
+        self._audit_urgency(before, state, [] if now else result.problems)
         for finding in result.problems if self.now >= self.muted_until and not now else ():
             key = finding.ref, finding.check
             said = (word for place, word in self.team.words.items() if place[1:] == key)
             is_told = any(_covers(word, finding.message) for word in said)
             if not (is_told or state.remembered[key].is_held(state.now)):
                 self.untold.add(key)
-                is_urgent = finding.notify == "now" or (finding.is_sure and not finding.notify)
-                can_hear = not self.team.is_down and finding.channel != "#typo"
-                self.score["failures told late"] += is_urgent and can_hear
+                self.score["failures told late"] += self._is_due(finding) and not self._kin(finding)
+
+    def _is_due(self, finding):
+        is_urgent = finding.notify == "now" or (finding.is_sure and not finding.notify)
+        return is_urgent and not self.team.is_down and finding.channel != "#typo"
+
+    def _kin(self, finding):
+        """Whether another table has been late from the same stop."""
+        stop = finding.check == "freshness" and self.late.get(finding.ref.table)
+        return any(own == stop and table != finding.ref.table for own, table in self.met)
+
+    def _audit_urgency(self, before, state, problems):
+        was_open = {incident.key: incident for incident in before.incidents}
+        for finding in (own for own in problems if own.harm > 1):
+            key = finding.ref, finding.check
+            is_heard = self.now >= self.muted_until and not state.remembered[key].is_held(state.now)
+            is_new = key not in was_open and not self._kin(finding)
+            if is_new and is_heard and self._is_due(finding):
+                self.score[FAULTS[4]] += key not in self.team.urgent
+            if is_new or key not in self.team.urgent or key in was_open or self.may_repeat:
+                continue
+            address, stop = self.team.address(finding.channel), self.late[finding.ref.table]
+            self.score[FAULTS[5]] += any(
+                own.told_to(address).harm and own.key in {(f.ref, f.check) for f in problems}
+                for own in was_open.values()
+                if own.origins and own.origins[0].at == stop * 86_400 and finding.origins
+            )
 
     def step(self):
         self.random.choices((self.change, self.second_writer, self.mishap), (3, 1, 1))[0]()
+        self.met.update((stop, table) for table, stop in self.late.items())
         self.now += self.random.choice((1, 1, 1, 5)) * HOUR
         if self.random.random() < 0.7:
             self.team_runs()
@@ -169,15 +213,23 @@ class Story:
     def change(self):
         draw, table = self.random, self.random.choice(TABLES)
         self.team.just_told.clear()
-        match draw.choices(("load", "late", "deny", "mute", "edit"), (5, 3, 1, 2, 3))[0]:
+        match draw.choices(("load", "late", "spread", "deny", "mute", "edit"), (5, 3, 3, 1, 2, 3))[
+            0
+        ]:
             case "load":
                 self.loads[table] = draw.choice(("healthy", *LOADS))
             case "late":
-                self.late ^= {table}
+                self.stops += 1
+                if not self.late.pop(table, None):
+                    self.late[table] = self.stops
+            case "spread":
+                source = "b" if table == "a" else "a"
+                if source in self.late:
+                    self.late.setdefault(table, self.late[source])
             case "deny":
                 self.is_denied ^= True
             case "mute":
-                self.mute("team", self.policy, draw.choice((2, 30)) * HOUR)
+                self.muted_until = self.mute(self.policy, draw.choice((2, 30)) * HOUR)
             case "edit":
                 key = draw.choice([*RULES])
                 self.rules[key] = draw.choice(RULES[key])
@@ -185,14 +237,14 @@ class Story:
     def second_writer(self):
         match self.random.choice(("laptop", "laptop", "edited laptop", "no rules", "dev")):
             case "laptop":
-                self.run("laptop", self.policy, [self.laptop])
+                self.run(self.policy, [self.laptop])
             case "edited laptop":
-                self.run("laptop", policy_of(limit="2d", excluded=True), [self.laptop])
+                self.run(policy_of(limit="2d", excluded=True), [self.laptop])
             case "no rules":
-                self.run("--project", policy_of(), [self.laptop])
+                self.run(policy_of(), [self.laptop])
             case "dev":
-                self.run("dev", policy_of("q", "6h"), [self.dev])
-                self.mute("dev", policy_of("q", "6h"), 300 * DAY)
+                self.run(policy_of("q", "6h"), [self.dev])
+                self.mute(policy_of("q", "6h"), 300 * DAY)
 
     def mishap(self):
         draw = self.random
@@ -206,15 +258,17 @@ class Story:
                 self.log.steps_to_live = None
             case "wrong clock":
                 self.team_runs(self.now + draw.choice((30, -30)) * DAY)
+                self.team.just_told.clear()
             case "pause":
-                self.now += draw.choice((2, 40, 120)) * DAY
+                self.now += (days := draw.choice((2, 40, 120))) * DAY
+                if days > 7:  # a trial may now end what no run has judged
+                    self.team.just_told.clear()
 
-    def mute(self, source, policy, span):
-        state, until = self.log.read(self.now, policy, source), self.now + span
-        place = {"projects": policy.projects, "spares": state.namesakes()}
-        mute = Mute(Pattern("d.*"), until, "why", "me", **place)
+    def mute(self, policy, span):
+        state, until = self.log.read(self.now, policy), self.now + span
+        mute = Mute(Pattern("d.*"), until, "why", "me", projects=policy.projects)
         self.log.append([*state.unmute(state.mutes, "me"), state.mute(mute)])
-        self.muted_until = until if source == "team" else self.muted_until
+        return until
 
     def tell(self):
         for _ in range(STEPS):
@@ -222,8 +276,8 @@ class Story:
         self.team.is_down = self.pager.is_down = self.is_denied = False
         if self.rules.get("channel") == "#typo":
             self.rules["channel"] = self.random.choice((None, "#ops"))
-        for _ in range(3):
-            self.now += 31 * HOUR
+        for hours in (31, 31, 7 * 24, 31):  # an incident whose rule is gone ends after a week
+            self.now += hours * HOUR
             self.team_runs()
         self._audit()
         return self.score
@@ -237,10 +291,14 @@ class Story:
         for key, finding in problems.items():
             said = self.team.words.get((self.team.address(finding.channel), *key))
             self.score["untrue last words"] += not _covers(said, finding.message)
-        paged = Counter(filter(None, self.pager.open.values()))
-        errors = Counter(f.table for f in problems.values() if f.severity == "error")
-        failing = Counter(finding.table for finding in problems.values())
-        self.score["wrong pages"] += (errors - paged).total() + (paged - failing).total()
+        incidents = self.log.read(self.now, self.policy).remembered.values()
+        address, paged = self.pager.address(None), {k for k, on in self.pager.open.items() if on}
+        failing = [own for own in incidents if own.key in problems]
+        errors = {own.group for own in failing if problems[own.key].harm}
+        keys = [(own.group, key) for own in incidents for key in own.told_to(address).keys]
+        unpaged = errors - {group for group, key in keys if key in paged}
+        stale = paged - {key for group, key in keys if group in {own.group for own in failing}}
+        self.score["wrong pages"] += len(unpaged) + len(stale)
         self.score["untold failures"] += len(self.untold)
 
 

@@ -1,10 +1,9 @@
-"""What a person does about incidents: list, mute, unmute, or accept as normal."""
+"""What a person does about incidents: list, mute or unmute."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from datetime import timedelta
-from typing import NamedTuple
+from datetime import datetime
 
 from airflow_bqmeta.app import checking
 from airflow_bqmeta.app.event_log import EventLog
@@ -14,60 +13,98 @@ from airflow_bqmeta.incidents.mutes import LONGEST_MUTE, Mute
 from airflow_bqmeta.incidents.record import Record
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import InputError, ServiceError, suggest
-from airflow_bqmeta.model.findings import ACCESS, HISTORY, POLICY, Cause, Finding, keep_all
-from airflow_bqmeta.model.names import TableRef, split_name
-from airflow_bqmeta.model.shards import family_name
-from airflow_bqmeta.model.time import to_seconds
+from airflow_bqmeta.model.findings import ACCESS, PRESENCE, keep_all
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.document import amended
-from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.policy.patterns import Pattern, name_in
 from airflow_bqmeta.policy.plan import Plan
 
 LONGEST_TEXT = 500  # of a reason or a name
+MAY_BE_SAVED = ". It may have been saved, so look before you try again"
 
 
-class Muting(NamedTuple):
-    mute: Mute
-    covered: list[Incident]  # those that are open now
+def mute(session: Session, *wanted: Mute) -> list[Incident]:
+    """Each replaces a mute with the same pattern, checks and beginning.
+
+    Gives the open incidents that they cover.
+    """
+    policy, events = session.policy, EventLog(session)
+    for own in wanted:
+        _refuse_other_project(own.pattern, session)
+        _refuse_bad_span(own, session)
+    state = sound_state(events)
+    made = [replace(own, projects=policy.projects) for own in wanted]
+    then = replace(state, now=made[0].begins or state.now, mutes=[*made])
+    covered = [i for i in state.incidents if (by := then.mute_for(i)) and not by.is_maintenance]
+    if not covered:
+        _refuse_no_match(session, [own.pattern for own in made])
+    slots = {(_spelling(session, own.pattern), own.checks, own.begins) for own in made}
+    stored = (own for own in state.mutes if not own.is_maintenance)
+    replaced = [m for m in stored if (_spelling(session, m.pattern), m.checks, m.begins) in slots]
+    events.append([*state.unmute(replaced, made[0].actor), *map(state.mute, made)], MAY_BE_SAVED)
+    return covered
 
 
-def mute(session: Session, wanted: Mute) -> Muting:
-    """Replaces a mute with the same pattern, checks and beginning."""
-    pattern, policy = wanted.pattern, session.policy
-    if pattern.literal_project not in (None, *policy.projects, policy.history.project):
-        hint = suggest(pattern.project, policy.projects)
-        raise InputError(f"The project {pattern.project!r} is not in the policy. {hint}")
-    _refuse_bad_span(wanted, session)
+def unmute(
+    session: Session, texts: Sequence[str], actor: str, reason: str | None = None
+) -> list[Mute]:
+    """Ends all mutes of these patterns, and gives them."""
     events = EventLog(session)
     state = sound_state(events)
-    made = replace(wanted, projects=policy.projects, spares=state.namesakes())
-    alike = _spelled_alike(session, state, pattern)
-    replaced = [m for m in alike if (m.checks, m.begins) == (made.checks, made.begins)]
-    events.append([*state.unmute(replaced, made.actor), state.mute(made)])
-    open_now = state.incidents if made.spares else state.all_incidents
-    at = made.begins or state.now
-    return Muting(made, [i for i in open_now if made.silences(i, at, policy)])
-
-
-def unmute(session: Session, text: str, actor: str, reason: str | None = None) -> list[Mute]:
-    """Ends all of a pattern's mutes, and gives them."""
-    events = EventLog(session)
-    state = sound_state(events)
-    if not (ended := _spelled_alike(session, state, Pattern(text.strip()))):
-        patterns = [mute.pattern.text for mute in state.mutes if mute.subject]
-        hint = suggest(text, patterns) if patterns else "Nothing is muted by a command."
+    stored = [own for own in state.mutes if not own.is_maintenance]
+    wanted = {_spelling(session, Pattern(text.strip())) for text in texts}
+    if not (ended := [own for own in stored if _spelling(session, own.pattern) in wanted]):
+        patterns = [own.pattern.text for own in stored]
+        hint = suggest(texts[0], patterns) if patterns else "Nothing is muted by a command."
         hint = hint or "See `bqmeta mute --list`."
-        raise InputError(f"No mute has the pattern {text!r}. {hint}")
-    events.append(state.unmute(ended, actor, reason))
+        raise InputError(f"No mute has the pattern {texts[0]!r}. {hint}")
+    events.append(state.unmute(ended, actor, reason), MAY_BE_SAVED)
     return ended
 
 
-def read_record(session: Session, period: timedelta, tables: Sequence[Pattern] = ()) -> Record:
-    events = EventLog(session)
-    state = sound_state(events)
-    record = events.record(state, state.now - period)
-    asked = [i for i in record.incidents if not tables or any(p.matches(i.ref) for p in tables)]
-    return replace(record, incidents=asked)
+def read_record(
+    session: Session, since: datetime, until: datetime | None, tables: Sequence[Pattern] = ()
+) -> Record:
+    if (end := min(until or session.now, session.now)) <= since:
+        start, stop = (moment(at, session.now, session.policy.calendar) for at in (since, end))
+        raise InputError(
+            f"The period would end {stop}, which is not after its start, {start}. "
+            "Give an earlier --since, or a later --until."
+        )
+    events = EventLog(session, looks_back=True)
+    record = events.record(sound_state(events), since, until)
+    if not tables:
+        return record
+    record = record.only(lambda incident: any(own.matches(incident.ref) for own in tables))
+    if not record.incidents:
+        _refuse_no_match(session, tables)
+    return replace(record, watched=0)  # that counts the other tables too
+
+
+def _refuse_other_project(pattern: Pattern, session: Session) -> None:
+    policy = session.policy
+    if pattern.literal_project not in (None, *policy.projects, policy.history.project):
+        hint = suggest(pattern.project, policy.projects)
+        raise InputError(f"The project {pattern.project!r} is not in the policy. {hint}")
+
+
+def _refuse_no_match(session: Session, patterns: Sequence[Pattern]) -> None:
+    """Our own tables are never watched, and a dataset that cannot be read may hold a match."""
+    history = session.policy.history
+    if any(own.literal_dataset == history.dataset for own in patterns):
+        return
+    names = [Pattern(name_in(own.text)) for own in patterns]
+    plan = Plan(session.policy, (PRESENCE,), names, accepted={})
+    result = checking.check(session, plan, keep_all)
+    if not (result.tables or any(f.can_accept or f.check == ACCESS for f in result.findings)):
+        raise no_match(patterns[0].text)
+
+
+def no_match(text: str) -> InputError:
+    return InputError(
+        f"{text!r} matches no watched table or shard family. Names are case-sensitive, and a "
+        "pattern is written like 'raw.orders' or 'raw.*'."
+    )
 
 
 def _refuse_bad_span(mute: Mute, session: Session) -> None:
@@ -86,56 +123,14 @@ def _refuse_bad_span(mute: Mute, session: Session) -> None:
         )
 
 
-def _spelled_alike(session: Session, state: AlertState, pattern: Pattern) -> list[Mute]:
-    """The mutes with this pattern, whether or not it names the only project. No `maintenance`."""
-    wanted = _spelling(session, pattern)
-    return [m for m in state.mutes if m.subject and _spelling(session, m.pattern) == wanted]
-
-
-class Acceptance(NamedTuple):
-    ref: TableRef
-    ended: list[Finding]
-    left: list[Finding]  # the problems that remain
-
-
-def accept(session: Session, name: str, reason: str | None, actor: str) -> Acceptance:
-    project, dataset, table = split_name(name)
-    projects = [project] if project else session.policy.projects
-    families = {TableRef(p, dataset, family_name(table)) for p in projects}
-    refs = families | {TableRef(p, dataset, table) for p in projects}
-    events = EventLog(session)
-    state = sound_state(events)
-    scope = [Pattern(str(ref)) for ref in sorted(families)]
-
-    def judged(accepted: Mapping[TableRef, Sequence[int]]) -> list[Finding]:
-        plan = Plan(session.policy, tables=scope, accepted=accepted)
-        findings = checking.check(session, plan, keep_all).findings
-        for finding in findings:
-            if finding.check in (ACCESS, HISTORY):
-                raise ServiceError(f"Nothing was accepted: {finding.table} {finding.message}")
-        return [finding for finding in findings if finding.ref in refs]
-
-    before = judged(state.accepted)
-    # A shard stands for its family, unless it is judged on its own too.
-    ref = _the_table(name, [f for f in before if f.ref.table == table] or before)
-    after = judged({ref: [*state.accepted.get(ref, ()), to_seconds(state.now)]})
-    events.append([state.accept(ref, reason, actor)])
-    left = [finding for finding in after if finding.ref == ref and finding.is_problem]
-    same = {(finding.check, finding.message) for finding in left}
-    ended = [
-        f for f in before if f.ref == ref and f.is_problem and (f.check, f.message) not in same
-    ]
-    return Acceptance(ref, ended, left)
-
-
 def in_policy(session: Session, name: str | None) -> Session:
     """For a command that was copied from an alert, and may be run beside another policy's file."""
     if name in (None, session.policy.name):
         return session
     other = copy(session)
-    other.policy, other.source = amended(session.policy, name=name), ""
+    other.policy = amended(session.policy, name=name)
     state = sound_state(EventLog(other))
-    if not (state.runners or state.introduced):
+    if not (state.daily_runs or state.introduced):
         raise InputError(
             f"This policy is named {session.policy.name!r}, and its history has no run of one "
             f"named {name!r}. Give that policy's file with --config."
@@ -151,21 +146,8 @@ def sound_state(events: EventLog) -> AlertState:
 
 
 def _spelling(session: Session, pattern: Pattern) -> tuple[str, ...]:
+    """The same whether or not it names the only project."""
     if pattern.text.startswith("re:"):
         return (pattern.text,)
     is_only_project = (pattern.project,) == session.policy.projects
     return "*" if is_only_project else pattern.project, pattern.dataset, pattern.table
-
-
-def _the_table(name: str, findings: list[Finding]) -> TableRef:
-    never_seen = (f for f in findings if f.cause is Cause.GONE or f.check == POLICY)
-    missing = {f.ref for f in never_seen if not f.can_accept}
-    found = sorted({finding.ref for finding in findings} - missing)
-    if len(found) > 1:
-        raise InputError(f"{name!r} is in several projects. Name one, as in {found[0]}.")
-    if not found:
-        raise InputError(
-            f"{name!r} is not a watched table or shard family; names are case-sensitive. "
-            "For several tables, use `bqmeta mute`."
-        )
-    return found[0]

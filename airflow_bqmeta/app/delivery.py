@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.destinations.protocol import Destination, DigestContext
+from airflow_bqmeta.incidents.daily import DailyRun, last_summary_time
 from airflow_bqmeta.incidents.endings import end_incidents
 from airflow_bqmeta.incidents.events import Event
 from airflow_bqmeta.incidents.evidence import Evidence
 from airflow_bqmeta.incidents.incident import WATCHDOG
-from airflow_bqmeta.incidents.news import Digest, News, has_been_told
+from airflow_bqmeta.incidents.news import Digest, News, have_been_told
 from airflow_bqmeta.incidents.openings import open_incidents
-from airflow_bqmeta.incidents.runner import Runner, last_summary_time
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.incidents.upkeep import keep_up, note_run
 from airflow_bqmeta.model.errors import ServiceError
@@ -42,21 +42,22 @@ class Delivery:
     def error(self) -> str | None:
         return "; ".join(dict.fromkeys(self.errors)) or None
 
-    def tell(self, evidence: Evidence, *, introduce: bool = False) -> None:
+    def tell(self, evidence: Evidence, *, is_whole: bool = False) -> None:
+        """`is_whole` says that the run has looked at every table."""
         state, destinations = self.state, self.destinations
         if not destinations:
             log.warning("No destination is set, so nobody is told of anything.")
         self.events_problem = state.error
-        runner, noted = note_run(state, destinations, evidence.result.off_since)
+        daily, noted = note_run(state, destinations, evidence.result, is_whole=is_whole)
         self._store(
             [
                 *(() if evidence.asked(WATCHDOG) else noted),
                 *keep_up(state, destinations),
                 *open_incidents(state, evidence, destinations),
-                *end_incidents(state, evidence),
+                *end_incidents(state, evidence, destinations),
             ]
         )
-        daily_at = runner.daily_at
+        introduce, daily_at = is_whole, daily.daily_at
         if self.events_problem:
             # Only urgent failures go out. After a recovery that is not on record, a relapse would
             # look like the incident that the team already knows.
@@ -65,14 +66,14 @@ class Delivery:
         news = News(state, evidence, daily_at)
         for destination in destinations:
             digests = news.digests(destination, introduce=introduce)
-            self._send_all(destination, digests, evidence, runner)
+            self._send_all(destination, digests, evidence, daily)
 
     def _send_all(
         self,
         destination: Destination,
         digests: Iterable[Digest],
         evidence: Evidence,
-        runner: Runner,
+        daily: DailyRun,
     ) -> None:
         errors, began, failing = len(self.errors), time.monotonic(), 0.0
         for digest in digests:
@@ -83,20 +84,21 @@ class Delivery:
                 if start - began > MOST_SECONDS or failing > MOST_SECONDS_FAILING:
                     self.errors.append("Sending took too long, so some messages wait")
                     return
-                self._send(destination, part, evidence, runner)
+                self._send(destination, part, evidence, daily)
                 failing += 0 if self.sent > sent else time.monotonic() - start
 
     def has_told(self, findings: Sequence[Finding]) -> bool:
         """People read the first destination, so it is not enough that another took the news."""
         first = self.destinations[0] if self.destinations else None
-        return all(has_been_told(self.state, finding, first) for finding in findings)
+        return have_been_told(self.state, findings, first)
 
     def _send(
-        self, destination: Destination, digest: Digest, evidence: Evidence, runner: Runner
+        self, destination: Destination, digest: Digest, evidence: Evidence, daily: DailyRun
     ) -> None:
         state, problem = self.state, self.events_problem
+        groups = {incident.group for incident in state.remembered.values() if incident.is_open}
         context = DigestContext(
-            state.policy, state.now, evidence.result, problem, runner, state.posts
+            state.policy, state.now, evidence.result, problem, daily, state.posts, groups
         )
         try:
             posts = destination.send(digest, context)

@@ -136,7 +136,7 @@ def health(session: Session, file: CsvFile | None = None) -> Health:
         overview = overview_of_history(session, Plan(session.policy), keep_problems, file)
         page.sources.append(Source(overview))
         return page
-    events = EventLog(session)
+    events = EventLog(session, looks_back=True)
     state = events.read()
     plan, open_now = Plan(session.policy, accepted=state.accepted), state.remembered
     overview = overview_of_history(session, plan, lambda f: (f.ref, f.check) in open_now)

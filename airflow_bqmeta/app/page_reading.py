@@ -10,17 +10,19 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, StringConstraints
 
 from airflow_bqmeta._deadline import THREADS
-from airflow_bqmeta.app import actions
+from airflow_bqmeta.app import accepting, actions
 from airflow_bqmeta.app.event_log import Answers, EventLog
 from airflow_bqmeta.app.overview import add_source
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import Connection
 from airflow_bqmeta.incidents.addresses import fingerprint
+from airflow_bqmeta.incidents.incident import Decision
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import InputError, ServiceError
+from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.wording import moment
+from airflow_bqmeta.model.wording import listed, moment
 from airflow_bqmeta.policy.patterns import Pattern, exactly
 from airflow_bqmeta.policy.values import parse_duration
 from airflow_bqmeta.report.health import Health
@@ -125,6 +127,8 @@ class Action(BaseModel):
     verb: Literal["mute", "unmute", "accept"]
     source: str  # the task whose policy it is done in
     target: str  # a table; for `unmute`, a mute's pattern
+    others: list[str] = []  # the same for the rest of its group
+    seen: list[Json] = []  # the findings on the card
     reason: Annotated[
         str, StringConstraints(strip_whitespace=True, min_length=1, max_length=actions.LONGEST_TEXT)
     ]
@@ -133,17 +137,20 @@ class Action(BaseModel):
 
 def act(session: Session, action: Action, actor: str) -> str:
     """Gives what was done, in a sentence."""
-    policy, target = session.policy, action.target
+    policy, targets = session.policy, [action.target, *action.others]
+    named = listed(targets, most=3)
     if action.verb == "unmute":
-        actions.unmute(session, target, actor, action.reason)
-        return f"Unmuted {target}. The next run posts what the mute held back."
-    ref = TableRef.parse(target)
-    if policy.is_foreign(ref) or (ref.table != "*" and policy.excludes(ref)):
-        raise InputError(f"{action.source} does not watch {target}.")
+        actions.unmute(session, targets, actor, action.reason)
+        return f"Unmuted {named}. The next run posts what the mute held back."
+    for ref in map(TableRef.parse, targets):
+        if policy.is_foreign(ref) or (ref.table != "*" and policy.excludes(ref)):
+            raise InputError(f"{action.source} does not watch {ref}.")
     if action.verb == "mute":
         until = session.now.astimezone(UTC) + parse_duration(action.span)
-        actions.mute(session, Mute(Pattern(exactly(target)), until, action.reason, actor))
-        return f"Muted {target} until {moment(until, session.now, policy.calendar)}."
-    _, ended, left = actions.accept(session, target, action.reason, actor)
-    said = f"Accepted {target}." if ended else f"{target} has no failure that can be accepted."
-    return " ".join([said, *(f"Its {f.check} check still says: {f.message}." for f in left)])
+        patterns = (Pattern(exactly(target)) for target in targets)
+        actions.mute(session, *(Mute(own, until, action.reason, actor) for own in patterns))
+        return f"Muted {named} until {moment(until, session.now, policy.calendar)}."
+    _, ended, left = accepting.accept(session, targets, Decision(actor, action.reason), action.seen)
+    tables = listed([*dict.fromkeys(finding.table for finding in ended)], most=3) if ended else ""
+    said = f"Accepted {tables}." if ended else f"{named} has no failure that can be accepted."
+    return " ".join([said, *(f"{accepting.still_failing(finding)}." for finding in left[:3])])

@@ -56,7 +56,7 @@ def run_and_tell(
     state = events.read_before_checks()
     plan = Plan(session.policy, checks, tables, accepted=state.accepted)
     unknown = [incident.ref for incident in state.incidents if incident.status is Status.UNKNOWN]
-    kept = keeping([*state.remembered.values(), *state.others.values()], keep)
+    kept = keeping(state.remembered.values(), keep)
 
     reading = Reading(session, plan, Depth.CHECK if tables else Depth.RECORD, first=unknown)
     result = judge(reading, kept, observer, with_evidence=with_evidence)
@@ -74,7 +74,7 @@ def tell(
     result.add(unreadable_rows(delivery.events.ref, sorted(delivery.state.unreadable), result.at))
     has_looked = result.has_judged and (result.datasets > 0 or not result.problems)
     is_whole = has_looked and not (result.lacks_history or plan.scope.patterns)
-    delivery.tell(Evidence(result, _asked(plan)), introduce=is_whole)
+    delivery.tell(Evidence(result, _asked(plan)), is_whole=is_whole)
     alerted = conclude(delivery, result)
     is_delivered = not (delivery.errors or delivery.events_problem) and (
         delivery.destinations or alerted.told

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from airflow_bqmeta.bigquery.catalog import list_datasets
 from airflow_bqmeta.bigquery.client import BigQuery
@@ -57,6 +57,7 @@ class Session:
         self.clock_is_set = now is not None
         self.locations: Counter[str] = Counter()  # of the monitored datasets, once they are listed
         self.listed: dict[str, Datasets] = {}  # by project
+        self.answers: dict[Any, Any] = {}  # what `events` has answered, where it is only read
         self._connect = connect
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any
 from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, as_last_read
-from airflow_bqmeta.checks.growth.describe import describe_growth
+from airflow_bqmeta.checks.growth_description import describe_growth
 from airflow_bqmeta.checks.replay import state_counts
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.cost.storage import StorageTotals

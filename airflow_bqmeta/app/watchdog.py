@@ -25,7 +25,7 @@ def watch(session: Session, destinations: Sequence[Destination], max_age: timede
     """An incident like any other: posted once, reminded of daily, and posted when it is over."""
     result, events = RunResult(session.now, keep_all), EventLog(session)
     state = events.read_before_checks()
-    result.add([_judge(session, max_age, has_told=bool(state.introduced or state.runners))])
+    result.add([_judge(session, max_age, has_told=bool(state.introduced or state.daily_runs))])
     delivery = Delivery(destinations, events, state)
     delivery.tell(Evidence(result, lambda check: check == WATCHDOG))
     return conclude(delivery, result)

@@ -23,6 +23,7 @@ from airflow_bqmeta.checks.lateness.due import judge_lateness
 from airflow_bqmeta.checks.lateness.last_write import last_write
 from airflow_bqmeta.checks.load import judge_loads
 from airflow_bqmeta.checks.one_slice import judge_slices
+from airflow_bqmeta.checks.origins import prepare_for_grouping
 from airflow_bqmeta.checks.presence import judge_presence
 from airflow_bqmeta.checks.recovery import with_recovery
 from airflow_bqmeta.checks.rows import judge_rows
@@ -148,6 +149,7 @@ def evaluate(
             if left != target.account.lacks:
                 target.account = target.account._replace(lacks=left)
         own[:] = spared(own, target)
+        prepare_for_grouping(own, target, batch)
         if target.demands.needs_evidence and target.shows_data:
             doubts.extend(_demand_evidence(target, own))
         _skip_what_could_not_fail(own)

@@ -25,6 +25,7 @@ FEWEST_DAYS = 3  # of builds that followed the load
 USUALLY = 0.75  # of the days that had both a load and a build
 SOON = 2 * HOUR  # a table that is rebuilt this often is repaired before anyone could act
 SAME_TIME, ON_TIME = 5 * HOUR, 0.85  # a schedule has a load in such a span on that share of days
+MOST_LOADS_A_DAY = 2
 DEEPEST = 50  # tables between a build and the load that it missed
 
 
@@ -133,9 +134,15 @@ class BuildOrder:
         return turns
 
     def _has_schedule(self, loads: Sequence[int]) -> bool:
-        """Whether it is loaded at about one time of day, on business days or on set weekdays."""
+        """Whether it is loaded at about one time of day, on business days or on set weekdays.
+
+        An input that is written all day has no load that is that day's.
+        """
         recent = np.array(loads[bisect_left(loads, loads[-1] - 4 * WEEK) :])
         wall = self._calendar.wall_seconds(recent)
+        apart = wall[np.diff(wall, prepend=0) > HOUR // 2]
+        if np.median(np.unique(apart // DAY, return_counts=True)[1]) > MOST_LOADS_A_DAY:
+            return False
         first, last = (self._day(int(at)) for at in recent[[0, -1]])
         dates = (first + n * ONE_DAY for n in range((last - first).days + 1))
         needed = max(ON_TIME * sum(map(self._calendar.is_business_day, dates)), FEWEST_DAYS)
@@ -149,7 +156,7 @@ class BuildOrder:
 
     def _was_due(self, day: date, earlier: dict[int, _Turn]) -> bool:
         """Whether to expect a load that has not come. Many inputs are not loaded every day."""
-        if self._calendar.is_holiday(day):
+        if any(map(self._calendar.is_holiday, (day, day - ONE_DAY))):  # it may bring yesterday's
             return False
         if week_ago := earlier.get(7):
             return week_ago.is_after or week_ago.overtaken

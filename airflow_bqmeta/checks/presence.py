@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from airflow_bqmeta.checks.expiry import is_in_use
+from airflow_bqmeta.checks.lateness.schedule import accepted_while_late
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
 from airflow_bqmeta.checks.writers.by_hand import dropped_by_hand
 from airflow_bqmeta.model.findings import PRESENCE, Cause, Finding, Loss, Status
@@ -93,6 +94,8 @@ def _is_missed(target: Target, last_seen: int) -> bool:
     expired = history.expires if history.expires and history.expires <= history.gone_at else None
     if expired and (shard_count or not is_in_use(target, expired)):
         return False  # it was meant to expire
+    if len(states) > 1 and accepted_while_late(target, states) > states[-1, MODIFIED]:
+        return False  # it was retired
     is_recent = to_seconds(target.now) - history.gone_at < REPORTED_SECONDS
     is_news = is_recent or 0 < target.last_run < history.gone_at
     return is_news and _would_be_missed(target, last_seen)

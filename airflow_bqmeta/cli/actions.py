@@ -3,16 +3,18 @@
 import getpass
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 
 import click
 
-from airflow_bqmeta.app import actions
+from airflow_bqmeta.app import accepting, actions
 from airflow_bqmeta.app.actions import LONGEST_TEXT
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.cli.options import Options, check_names, common_options, duration_of
 from airflow_bqmeta.cli.results import print_json
 from airflow_bqmeta.cli.terminal import print_lines
+from airflow_bqmeta.incidents.incident import Decision
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.wording import count, moment
@@ -126,14 +128,9 @@ def mute(
         end = _time_of("--until", until, session) or (
             (start or session.now).astimezone(UTC) + duration_of("--for", span or "")
         )
-        wanted = Mute(Pattern(pattern.strip()), end, reason, by, start, checks)
-        made, covered = actions.mute(actions.in_policy(session, policy_name), wanted)
+        made = Mute(Pattern(pattern.strip()), end, reason, by, start, checks)
+        covered = actions.mute(actions.in_policy(session, policy_name), made)
     lines = [f"Muted {describe_mute(made, session)}", _reach(made, len(covered))]
-    if made.spares:
-        lines.append(
-            f"Another policy named {session.policy.name!r} also runs on this history, and is not "
-            "muted. Give each policy its own `name`."
-        )
     print_mutes(options, [made], lines)
 
 
@@ -147,7 +144,7 @@ def _time_of(option: str, text: str | None, session: Session) -> datetime | None
 def _reach(mute: Mute, covered: int) -> str:
     if covered:
         return f"It {'will cover' if mute.begins else 'covers'} {count(covered, 'open incident')}."
-    return "It covers no open incident now; names are case-sensitive."
+    return "It covers no open incident now."
 
 
 @click.command()
@@ -158,31 +155,36 @@ def _reach(mute: Mute, covered: int) -> str:
 def unmute(options: Options, pattern: str, by: str, policy_name: str | None) -> None:
     """End every mute of PATTERN. The next run posts what they held back."""
     with options.session(writes=True) as session:
-        ended = actions.unmute(actions.in_policy(session, policy_name), pattern, by)
+        ended = actions.unmute(actions.in_policy(session, policy_name), [pattern], by)
     print_mutes(options, ended, [f"Unmuted {mute.pattern.text}." for mute in ended])
 
 
 @click.command()
-@click.argument("table")
+@click.argument("pattern")
 @reason_option
 @by_option
 @policy_option
 @common_options
 def accept(
-    options: Options, table: str, reason: str | None, by: str, policy_name: str | None
+    options: Options, pattern: str, reason: str | None, by: str, policy_name: str | None
 ) -> None:
-    """Say that TABLE's change was meant: new load sizes, other columns, or a drop."""
+    """Say that the tables of PATTERN are fine as they are: new loads, other columns, or a drop.
+
+    It lists the failures that it ends. If there are none, it stores nothing.
+    """
     with options.session(writes=True) as session:
-        ref, ended, left = actions.accept(
-            actions.in_policy(session, policy_name), table, reason, by
-        )
+        session = actions.in_policy(session, policy_name)
+        named, ended, left = accepting.accept(session, [pattern], Decision(by, reason or ""))
     if options.as_json:
         findings, accepted = ([f.to_json() for f in own] for own in (left, ended))
-        print_json({"findings": findings, "accepted": accepted, "summary": {"accepted": str(ref)}})
+        print_json({"findings": findings, "accepted": accepted, "summary": {"accepted": named}})
         return
-    lines = [f"Accepted for {ref}:" if ended else f"{ref} has no failure that can be accepted."]
-    lines += [f"  {finding.check}: {finding.message}" for finding in ended]
-    lines += [f"Its {finding.check} check still says: {finding.message}" for finding in left]
+    lines = (
+        [] if ended else [f"{named} has no failure that can be accepted, so nothing was stored."]
+    )
+    for table, own in groupby(ended, lambda finding: finding.table):
+        lines += [f"Accepted for {table}:", *(f"  {f.check}: {f.message}" for f in own)]
+    lines += map(accepting.still_failing, left)
     if left:
         lines.append(
             "`accept` cannot end a limit that a rule sets, a failed job or a denial. "

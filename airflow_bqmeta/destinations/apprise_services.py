@@ -16,10 +16,14 @@ from airflow_bqmeta.destinations.digest import digest_message
 from airflow_bqmeta.destinations.headlines import headline
 from airflow_bqmeta.destinations.message import plain_text
 from airflow_bqmeta.destinations.protocol import Destination, DigestContext, Senders
-from airflow_bqmeta.incidents.addresses import PAGER, address_of, fingerprint
-from airflow_bqmeta.incidents.news import Digest
+from airflow_bqmeta.incidents.addresses import PAGER, address_of, event_key
+from airflow_bqmeta.incidents.groups import first_to_mend, shared_origin
+from airflow_bqmeta.incidents.incident import Incident
+from airflow_bqmeta.incidents.news import Digest, IncidentUpdate, by_group
 from airflow_bqmeta.incidents.posts import Post
+from airflow_bqmeta.incidents.told import Told
 from airflow_bqmeta.model.errors import InputError, ServiceError
+from airflow_bqmeta.model.wording import count
 
 LONGEST_PAGE = 900  # PagerDuty takes a summary of 1,024 characters
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=[A-Za-z][A-Za-z0-9]*://)")
@@ -126,19 +130,22 @@ class Chat(_Service):
 
 
 class Pager(_Service):
-    """It gets one page for each error, and a resolve when that incident ends."""
+    """It gets one event for each group of errors, and a resolve when the last of them ends."""
 
     def split(self, digest: Digest) -> Iterator[Digest]:
         empty = replace(digest, opened=[], ended=[])
-        yield from (replace(empty, opened=[update]) for update in digest.opened)
-        yield from (replace(empty, ended=[update]) for update in digest.ended)
+        yield from (replace(empty, opened=own) for own in by_group(digest.opened).values())
+        yield from (replace(empty, ended=own) for own in by_group(digest.ended).values())
 
     def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
-        [(incident, finding, *_)] = digest.updates
-        key = fingerprint(context.policy.name, incident.table, incident.began_under)
-        text = f"{incident.table} {finding.message}"[: LONGEST_PAGE - len(finding.runbook or "")]
-        text += f" Runbook: {finding.runbook}" if finding.runbook else ""
-        self._page(key, text if digest.opened else headline(digest), is_end=bool(digest.ended))
+        if digest.opened:
+            harm = max(update.finding.harm for update in digest.opened)
+            key = event_key(digest.opened[0].incident.group, harm)
+            self._page(key, _summary(digest.opened), is_end=False)
+        # An address that replaces another is sent that one's resolves.
+        told = (own for update in digest.ended for own in _told_to(update.incident, digest.address))
+        for key in sorted({key for own in told for key in own.keys} - digest.open_keys):
+            self._page(key, headline(digest), is_end=True)
         return ()
 
     def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
@@ -152,6 +159,21 @@ class Pager(_Service):
         names_page, opens, ends = _PAGERS[self._scheme]
         arguments = {names_page: f"bqmeta-{key}", "action": ends if is_end else opens}
         self._notify("", text, "success" if is_end else "failure", **arguments)
+
+
+def _told_to(incident: Incident, address: str) -> Iterable[Told]:
+    return [incident.told[address]] if address in incident.told else incident.told.values()
+
+
+def _summary(updates: Sequence[IncidentUpdate]) -> str:
+    origin = shared_origin([update.incident for update in updates])
+    first = min((update.finding for update in updates), key=first_to_mend)
+    others = len({update.finding.ref for update in updates}) - 1
+    text = f"{origin.words}. " if origin else ""
+    text += f"{first.table} {first.message}"
+    rest = f". {count(others, 'more table')} with the same cause." if others else ""
+    rest += f" Runbook: {first.runbook}" if first.runbook else ""
+    return text[: max(LONGEST_PAGE - len(rest), 0)] + rest
 
 
 def _plugin(url: str) -> Any:

@@ -1,14 +1,15 @@
 """The digest as a Slack message: short enough for a phone, with the rest in a thread."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from airflow_bqmeta.destinations import finding_text as words
 from airflow_bqmeta.destinations.ending_text import (
     HEADLINE_ORDER,
     age,
     ending_line,
+    ending_words,
+    fold_endings,
     headline_words,
     is_good_news,
     missed_lines,
@@ -16,22 +17,27 @@ from airflow_bqmeta.destinations.ending_text import (
 from airflow_bqmeta.destinations.finding_text import (
     FindingGroup,
     command_lines,
-    fold,
+    detail_lines,
+    finding_line,
+    members_line,
     short_name,
     table_link,
     tables_in,
 )
 from airflow_bqmeta.destinations.headlines import (
+    cause_in_words,
     headline,
     learning_until,
     where_to_start,
-    worst_first,
 )
 from airflow_bqmeta.destinations.message import Draft, Message, literal
 from airflow_bqmeta.destinations.protocol import DigestContext
+from airflow_bqmeta.incidents.groups import shared_origin, worst_first
+from airflow_bqmeta.incidents.incident import FLAP_WINDOW
 from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
 from airflow_bqmeta.model.findings import (
     ACCESS,
+    Cause,
     Finding,
     RunResult,
 )
@@ -41,6 +47,7 @@ from airflow_bqmeta.model.wording import by_tool, count, duration, moment
 
 ALL_SHOWN = 12  # up to this many groups, a list is shown whole
 SHOWN_OF_MANY = 6
+MOST_IN_FULL = 3  # of a group's members that have the same kind of fault
 MOST_REPLIES = 8
 # The characters that each list leaves for what follows it, so that none crowds the others out.
 _SPARE_AFTER_FIRST, _SPARE_AFTER_PROBLEMS, _SPARE_AFTER_ENDED = 5_000, 3_200, 1_800
@@ -60,103 +67,116 @@ class _Writer:
         self._updates = {
             (update.finding.ref, update.finding.check): update for update in digest.updates
         }
+        self._held: dict[str, list[Finding]] = defaultdict(list)
+        failing = {update.incident.ref for update in (*digest.opened, *digest.reminders)}
+        for update in (own for own in digest.held if own.incident.ref not in failing):
+            self._held[update.incident.group].append(update.finding)
+        self._led_with: FindingGroup | None = None  # its cause stands under the title
         self._left_out: list[str] = []  # lines for the thread
 
     def message(self) -> Message:
         digest, draft, context = self._digest, self._draft, self._context
-        opened, reminders = self._groups(digest.opened), self._groups(digest.reminders)
+        opened, reminders = map(_groups, digest.by_age())
         lists = {name: own for name, own in (("New", opened), ("Still open", reminders)) if own}
         if _has_error(reminders) and not _has_error(opened):
             lists = dict(reversed(lists.items()))
         first = next(iter(lists.values()), [])
-        worst = first[0].finding if first else None
         title = headline(digest)
         if context.policy.name != "default":
             title += f" ({literal(context.policy.name, 100)})"
-        icon = self._icon(first if first is opened else [])
-        draft.add(f"{icon} *{title}*", where_to_start(first, self._name))
+        cause = cause_in_words(first[0], context.result.graph) if first is opened else ""
+        start = where_to_start(first, self._name, are_new=first is opened)
+        draft.add(f"{self._icon(opened if first is opened else [])} *{title}*", start or cause)
+        self._led_with = None if start or not cause else first[0]
         draft.add(self._pause_line())
         if problem := context.events_problem:
             draft.add(f"⚠️ This may repeat, or ignore a mute, because {literal(problem, 500)}")
         for name, groups in lists.items():
             draft.add(f"*{name}*" if len(lists) > 1 else "")
             is_followed = len(lists) > 1 and groups is first
-            self._add_problems(groups, _SPARE_AFTER_FIRST if is_followed else _SPARE_AFTER_PROBLEMS)
+            spare = _SPARE_AFTER_FIRST if is_followed else _SPARE_AFTER_PROBLEMS
+            self._add_problems(groups, spare, are_new=groups is opened)
         self._add_endings()
         if digest.is_daily and not (digest.thread or digest.channel):
             draft.add(_scratch_line(context.result), small=True)
         if digest.coverage:
             draft.add(*_coverage_lines(digest.coverage, context))
-        draft.add(*self._commands(worst), small=True)
-        if worst:
+        draft.add(*self._commands(first), small=True)
+        if cause and first[0].origin:
+            title += f". {literal(first[0].origin.words, 300)}"
+        elif first:
+            worst = first[0].finding
             title += f". {literal(self._name(worst.ref), 150)} {literal(worst.message, 200)}"
         return draft.message(title, tuple(_replies(self._left_out)) if self._has_threads else ())
 
     def _name(self, ref: TableRef) -> str:
-        """For a line under no dataset's heading, where two projects' tables would look alike."""
+        """With its project, where two projects' tables would look alike."""
         policy = self._context.policy
         is_clear = {*policy.projects, policy.history.project} == {ref.project}
         return short_name(ref) if is_clear or ref.dataset == "*" else str(ref)
 
     def _icon(self, opened: Sequence[FindingGroup]) -> str:
+        if self._digest.is_urgent:
+            return "🚨"
+        if opened and not self._digest.is_daily and _has_error(opened):
+            return "🔴"
         if opened:
-            return "🚨" if words.icon(opened[0].finding) == "🔴" else "⚠️"
+            return "⚠️"
         if self._digest.reminders:
             return "⏳"
         if self._digest.ended:
             return "✅" if all(map(is_good_news, self._digest.ended)) else "⚪"
         return "👀"
 
-    def _groups(self, updates: Sequence[IncidentUpdate]) -> list[FindingGroup]:
-        """An upstream table already reported here is shown again, above those it explains."""
-        findings = [update.finding for update in updates]
-        failing = {f.table: f for f in reversed(self._context.result.problems)}
-        listed = {finding.table for finding in findings}
-        for finding in findings:  # the list grows, until it holds every upstream cause
-            name = words.upstream_of(finding)
-            source = failing.get(name or "")
-            if source and name not in listed and source.channel == finding.channel:
-                listed.add(source.table)
-                findings.append(replace(source, owner=None))
-        return sorted(fold(findings), key=worst_first)
-
-    def _add_problems(self, groups: Sequence[FindingGroup], spare: int) -> None:
-        by_dataset: dict[TableRef, list[FindingGroup]] = {}
-        for group in _sample(groups):
-            by_dataset.setdefault(group.finding.ref._replace(table="*"), []).append(group)
-        shown: set[int] = set()
+    def _add_problems(self, groups: Sequence[FindingGroup], spare: int, *, are_new: bool) -> None:
         # In a long list each owner is mentioned once, at its end.
         is_long, findings = len(groups) > ALL_SHOWN, [f for g in groups for f in g.findings]
         owners = words.mentions(words.owners_of(findings), _FOR_OWNERS)
-        for dataset, of_dataset in by_dataset.items():
-            heading = f"*{literal(str(dataset).replace('.*', ''), 150)}*"
-            for group in of_dataset:
-                lines = self._lines(group, has_owners=not is_long)
-                room = spare + _FOR_A_TALLY + len(owners)
-                if self._draft.add(heading, *lines, joins=not heading, spare=room):
-                    heading = ""
-                    shown.add(id(group))
+        shown: set[int] = set()
+        folded: list[Finding] = []
+        for group in _sample(groups):
+            in_full = _in_full(group) if are_new else [group.finding]
+            lines = self._lines(group, in_full, is_new=are_new, has_owners=not is_long)
+            if self._draft.add(*lines, joins=bool(shown), spare=spare + _FOR_A_TALLY + len(owners)):
+                shown.add(id(group))
+                named = [f for f in group.findings if not any(f is own for own in in_full)]
+                folded += named * (are_new and len(named) > words.MOST_NAMED)
         rest = [finding for g in groups if id(g) not in shown for finding in g.findings]
         if rest:
             self._draft.add(f"*And {len(tables_in(rest)):,} more:* {self._tally(rest)}")
             unnamed = words.owners_of(findings if is_long else rest)
             self._draft.add(words.mentions(unnamed, _FOR_OWNERS), joins=True)
-        folded = [
-            finding
-            for group in groups
-            if id(group) in shown and len(group.downstream) > words.MOST_NAMED
-            for finding in group.downstream
-        ]
         self._left_out += [
             f"{words.icon(f)} {literal(self._name(f.ref), 150)} {literal(f.message, 300)}"
             for f in sorted([*rest, *folded], key=lambda finding: finding.rank)
         ]
 
-    def _lines(self, group: FindingGroup, *, has_owners: bool) -> list[str]:
-        finding = group.finding
-        lines = words.group_lines(group, note=self._note(finding), has_owners=has_owners)
-        update = self._updates.get((finding.ref, finding.check))
-        return lines + (missed_lines(update, self._digest.address) if update else [])
+    def _lines(
+        self, group: FindingGroup, in_full: Sequence[Finding], *, is_new: bool, has_owners: bool
+    ) -> Iterator[str]:
+        """A reminder repeats no job, reach or recovery statement."""
+        cause = cause_in_words(group, self._context.result.graph) if is_new else ""
+        yield "" if group is self._led_with else cause
+        for finding in in_full:
+            update = self._updates[finding.ref, finding.check]
+            name, note = self._name(finding.ref), self._note(update)
+            yield finding_line(finding, name, note, has_owner=has_owners)
+            if is_new:
+                is_brief = update.has_waited and not finding.harm
+                yield from detail_lines(finding, has_reach=not cause, is_brief=is_brief)
+            yield from missed_lines(update, self._digest.address)
+        alike = [f for f in group.alike if not any(f is own for own in in_full)]
+        are_late = all(finding.cause is Cause.STALLED for finding in alike)
+        mentioned = set(words.owners_of(in_full))
+        for lead, members in (
+            ("Also late" if are_late else "With the same cause", alike),
+            (words.explains(group), group.downstream),
+        ):
+            owners = [owner for owner in words.owners_of(members) if owner not in mentioned]
+            mentioned.update(owners)
+            yield members_line(lead, members, owners * has_owners)
+        incident = self._updates[group.finding.ref, group.finding.check].incident
+        yield members_line("Ended so far", self._held.get(incident.group, ()))
 
     def _tally(self, findings: Sequence[Finding]) -> str:
         names = ", ".join(
@@ -165,44 +185,41 @@ class _Writer:
         is_short = len(tables_in(findings)) <= _MOST_IN_A_TALLY and len(names) < _FOR_A_TALLY - 50
         return names if is_short else words.counts_by_dataset(findings)
 
-    def _note(self, finding: Finding) -> str:
-        update = self._updates.get((finding.ref, finding.check))
-        if update is None:
-            return "reported separately"
+    def _note(self, update: IncidentUpdate) -> str:
         incident, now, calendar = update.incident, self._context.now, self._context.policy.calendar
         if not incident.is_open:
-            return f"seen {moment(incident.opened_at, now, calendar)}; reported late"
-        lasted = age(update, now)
+            return f"seen {moment(incident.opened_at, now, calendar)}{ending_words(update)}"
+        lasted, told = age(update, now), incident.told_to(self._digest.address)
         notes = [f"for {lasted}" if lasted else "new"]
-        told = incident.told.get(self._digest.address)
-        if told and told >= incident.opened_at and self._digest.address in incident.owed:
+        if told.at and told.at >= incident.opened_at and told.owed_since:
             notes.append("now worse")
-        if update.incident.flaps:
-            notes.append(f"{len(update.incident.flaps) + 1} times in a day")
+        if incident.flaps and now - incident.opened_at < FLAP_WINDOW:
+            notes.append(f"{len(incident.flaps) + 1} times in a day")
         if not update.is_current:
-            seen = moment(finding.at, now, calendar)
-            notes.append(f"as of {seen}; not judged in this run")
+            notes.append(f"last checked {moment(update.finding.at, now, calendar)}")
         return ", ".join(notes)
 
     def _add_endings(self) -> None:
+        address = self._digest.address
         ended = sorted(  # incidents that were never reported come first: this is their only alert
-            self._digest.ended,
-            key=lambda u: (
-                not u.incident.is_news_to(self._digest.address),
-                HEADLINE_ORDER.index(headline_words(u)),
-                u.finding.rank,
+            fold_endings(self._digest.ended),
+            key=lambda own: (
+                not own[0].incident.told_to(address).is_behind,
+                HEADLINE_ORDER.index(headline_words(own[0])),
+                own[0].finding.rank,
             ),
         )
-        most, rest = ALL_SHOWN if len(ended) <= ALL_SHOWN else SHOWN_OF_MANY, []
+        most = ALL_SHOWN if len(ended) <= ALL_SHOWN else SHOWN_OF_MANY
+        rest: list[IncidentUpdate] = []
         if ended and (self._digest.opened or self._digest.reminders):
             self._draft.add("*Ended*")
-        for place, update in enumerate(ended):
-            line = self._ending_line(
-                update, table_link(update.finding.ref, self._name(update.finding.ref))
-            )
+        for place, (update, *alike) in enumerate(ended):
+            ref = update.finding.ref
+            line = self._ending_line(update, table_link(ref, self._name(ref)))
+            others = members_line("The same for", [own.finding for own in alike])
             room = _SPARE_AFTER_ENDED + _FOR_A_TALLY * bool(self._digest.coverage)
-            if place >= most or not self._draft.add(line, joins=place > 0, spare=room):
-                rest.append(update)
+            if place >= most or not self._draft.add(line, others, joins=place > 0, spare=room):
+                rest += (update, *alike)
         if rest:
             findings = [update.finding for update in rest]
             tally = self._tally(findings)
@@ -213,24 +230,48 @@ class _Writer:
     def _ending_line(self, update: IncidentUpdate, name: str) -> str:
         return ending_line(update, name, self._digest.address, self._context.now)
 
-    def _commands(self, worst: Finding | None) -> Iterator[str]:
+    def _commands(self, groups: Sequence[FindingGroup]) -> Iterator[str]:
         if self._left_out:
             thread = "The rest is in the thread. " if self._has_threads else ""
             yield f"{thread}For all that is failing, run `bqmeta check` or `bqmeta incidents`."
-        if worst:
-            yield from command_lines(worst, self._context.policy)
+        for group in groups[:1]:
+            if self._updates[group.finding.ref, group.finding.check].incident.is_open:
+                yield from command_lines(group, self._context.policy)
 
     def _pause_line(self) -> str:
         """Shown only above incidents that the first run after the pause has opened."""
-        runner, context = self._context.runner, self._context
+        daily, context = self._context.daily, self._context
         opened = (update.incident.opened_at for update in self._digest.opened)
-        if not runner.off_since or runner.daily_at not in opened:
+        if not daily.off_since or daily.daily_at not in opened:
             return ""
-        since = moment(runner.off_since, context.now, context.policy.calendar)
+        since = moment(daily.off_since, context.now, context.policy.calendar)
         return (
-            f"⏸️ The monitor was off for {duration(runner.daily_at - runner.off_since)}, since "
+            f"⏸️ The monitor was off for {duration(daily.daily_at - daily.off_since)}, since "
             f"{since}. These faults may have begun at any time in between."
         )
+
+
+def _groups(updates: Sequence[IncidentUpdate]) -> list[FindingGroup]:
+    members: dict[tuple[str, bool], list[IncidentUpdate]] = defaultdict(list)
+    for update in updates:
+        members[update.incident.group, update.incident.is_open].append(update)
+    groups = (
+        FindingGroup.of((u.finding for u in own), shared_origin([u.incident for u in own]))
+        for own in members.values()
+    )
+    return sorted(groups, key=lambda group: worst_first(group.findings))
+
+
+def _in_full(group: FindingGroup) -> list[Finding]:
+    """One late table stands for the others. Any other kind of fault is shown."""
+    seen: Counter[object] = Counter()
+    shown = []
+    graver = (own for own in group.downstream if own.harm > group.finding.harm)
+    for finding in (group.finding, *group.alike, *graver):
+        seen[kind := (finding.check, finding.cause, finding.severity)] += 1
+        if seen[kind] <= (1 if finding.cause is Cause.STALLED else MOST_IN_FULL):
+            shown.append(finding)
+    return shown[: 2 * MOST_IN_FULL]
 
 
 def _has_error(groups: Sequence[FindingGroup]) -> bool:
@@ -242,14 +283,15 @@ def _sample(groups: Sequence[FindingGroup]) -> Sequence[FindingGroup]:
     if len(groups) <= ALL_SHOWN:
         return groups
     in_dataset: Counter[object] = Counter()
-    spread = []
+    spread, order = [], dict[object, int]()
     for place, group in enumerate(groups):
-        kind = worst_first(group)[:-1]
+        kind = worst_first(group.findings)[0], group.finding.cause
         in_dataset[kind, group.finding.ref[:2]] += 1
-        spread.append((kind, in_dataset[kind, group.finding.ref[:2]], place))
+        rank = order.setdefault(kind, place), in_dataset[kind, group.finding.ref[:2]]
+        spread.append((rank, place, kind))
     of_kind: Counter[object] = Counter()
     picks: list[tuple[object, bool, int, int]] = []
-    for kind, _, place in sorted(spread):
+    for _, place, kind in sorted(spread):
         of_kind[kind] += 1
         picks.append((kind[0], of_kind[kind] > SHOWN_OF_MANY // 2, len(picks), place))
     return [groups[place] for place in sorted(pick[-1] for pick in sorted(picks)[:SHOWN_OF_MANY])]

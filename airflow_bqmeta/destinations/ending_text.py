@@ -1,15 +1,18 @@
 """The text of an incident's ending, in a new message and in the one that first reported it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from airflow_bqmeta.destinations.finding_text import short_name, table_link
 from airflow_bqmeta.destinations.message import literal
-from airflow_bqmeta.incidents.incident import FLAPS_TO_HOLD, HOLD, NOW, Ending
+from airflow_bqmeta.incidents.groups import first_to_mend
+from airflow_bqmeta.incidents.incident import FLAPS_TO_HOLD, HOLD, Ending
 from airflow_bqmeta.incidents.news import IncidentUpdate
 from airflow_bqmeta.incidents.posts import Post
+from airflow_bqmeta.incidents.told import NOW
 from airflow_bqmeta.model.wording import duration, listed
 
 # Each pair has the words after a count in a headline, and the words after a table's name.
@@ -19,10 +22,14 @@ _WORDS = {
     Ending.NEW_LEVEL: ("at a new level", "is at a new level"),
     Ending.NOT_REPAIRED: ("not repaired", "is not repaired"),
     Ending.RULE_CHANGED: ("passing a changed rule", "passes now, under a changed rule"),
+    Ending.NOT_DUE: ("with no write due", "was not written, but no write is due"),
+    Ending.DROPPED: ("dropped", "is no longer there"),
     Ending.RETIRED: ("no longer checked", "is no longer checked"),
 }
 _STILL_FAILING = "still failing another check"
-HEADLINE_ORDER = (*(words for words, _ in _WORDS.values()), _STILL_FAILING)
+_ACCEPTED = "accepted"
+_PLAIN = (Ending.RECOVERED, Ending.READABLE, Ending.NOT_DUE)  # they need no reason
+HEADLINE_ORDER = (*(words for words, _ in _WORDS.values()), _ACCEPTED, _STILL_FAILING)
 _STATUS_MARK = "\n*Update:* "
 
 
@@ -31,6 +38,8 @@ def is_good_news(update: IncidentUpdate) -> bool:
 
 
 def headline_words(update: IncidentUpdate) -> str:
+    if update.incident.accepted:
+        return _ACCEPTED
     is_partial = update.still_failing and _ending(update) is Ending.RECOVERED
     return _STILL_FAILING if is_partial else _WORDS[_ending(update)][0]
 
@@ -46,9 +55,11 @@ def ending_line(update: IncidentUpdate, name: str, address: str, now: datetime) 
     incident, lasted = update.incident, age(update, now)
     aside = f"{incident.check}{f' · after {lasted}' if lasted else ''}"
     line = f"{_icon(update)} {name} {_verb(update)} ({aside})"
-    if _ending(update) not in (Ending.RECOVERED, Ending.READABLE) and incident.ending_message:
-        line += f"\n↳ The check now says: {literal(incident.ending_message, 300)}"
-    if incident.is_news_to(address):
+    is_plain = _ending(update) in _PLAIN or incident.accepted
+    if incident.ending_message and not is_plain:
+        says = "now says" if incident.resolved_at == now else "then said"
+        line += f"\n↳ The check {says}: {literal(incident.ending_message, 300)}"
+    if incident.told_to(address).is_behind:
         lead = "Its alert may not have reached you" if incident.notify == NOW else "Before that"
         line += f"\n↳ {lead}: {literal(incident.message, 300)}"
     line += "".join(f"\n{earlier}" for earlier in missed_lines(update, address))
@@ -58,6 +69,27 @@ def ending_line(update: IncidentUpdate, name: str, address: str, now: datetime) 
             f"{duration(HOLD)}."
         )
     return line
+
+
+def ending_words(update: IncidentUpdate) -> str:
+    """For a warning that had ended before it was told. A notice has no ending."""
+    is_notice = update.incident.ending is Ending.LAPSED and not update.incident.accepted
+    return "" if is_notice else f"; it {_verb(update)}"
+
+
+def fold_endings(updates: Sequence[IncidentUpdate]) -> list[list[IncidentUpdate]]:
+    """The members of a group that ended in the same way. The first of each speaks for them."""
+    alike: dict[object, list[IncidentUpdate]] = defaultdict(list)
+    for update in sorted(
+        updates,
+        key=lambda own: (
+            bool(own.incident.upstream),
+            own.incident.opened_at,
+            first_to_mend(own.finding),
+        ),
+    ):
+        alike[update.incident.group, _verb(update)].append(update)
+    return list(alike.values())
 
 
 def missed_lines(update: IncidentUpdate, address: str) -> list[str]:
@@ -91,7 +123,10 @@ def _icon(update: IncidentUpdate) -> str:
 
 
 def _verb(update: IncidentUpdate) -> str:
-    verb = _WORDS[_ending(update)][1]
+    accepted = update.incident.accepted
+    verb = (
+        literal(accepted.in_words("was accepted"), 200) if accepted else _WORDS[_ending(update)][1]
+    )
     if not update.still_failing:
         return verb
     if _ending(update) is Ending.RECOVERED:

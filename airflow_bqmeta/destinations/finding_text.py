@@ -8,8 +8,15 @@ from itertools import accumulate
 from typing import Any
 
 from airflow_bqmeta.destinations.message import RUNBOOK, code, link, literal, mention
-from airflow_bqmeta.incidents.commands import accept_command, can_accept, can_mute, mute_command
-from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
+from airflow_bqmeta.incidents.commands import (
+    accept_command,
+    can_accept,
+    can_mute,
+    mute_command,
+    mute_stop_command,
+)
+from airflow_bqmeta.incidents.groups import first_to_mend
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Origin, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import count, listed, reach_in_words
 from airflow_bqmeta.policy.policy import Policy
@@ -21,18 +28,23 @@ _NEED_REPAIR = (Cause.TRUNCATED, Cause.DOUBLED, Cause.EMPTY)  # so we do not sug
 
 @dataclass
 class FindingGroup:
-    """A finding, with those that it explains."""
+    """A finding, with those that it explains, and those that have the same cause."""
 
     finding: Finding
     downstream: list[Finding] = field(default_factory=list)
+    alike: list[Finding] = field(default_factory=list)
+    origin: Origin | None = None
+
+    @classmethod
+    def of(cls, findings: Iterable[Finding], origin: Origin | None) -> "FindingGroup":
+        first, *rest = sorted(findings, key=first_to_mend)
+        downstream = [own for own in rest if own.upstream and own.upstream != first.upstream]
+        alike = [own for own in rest if not own.upstream or own.upstream == first.upstream]
+        return cls(first, downstream, alike, origin)
 
     @property
     def findings(self) -> list[Finding]:
-        return [self.finding, *self.downstream]
-
-
-def upstream_of(finding: Finding) -> str | None:
-    return (finding.context or {}).get("upstream")
+        return [self.finding, *self.alike, *self.downstream]
 
 
 def fold(findings: Sequence[Finding]) -> list[FindingGroup]:
@@ -41,7 +53,7 @@ def fold(findings: Sequence[Finding]) -> list[FindingGroup]:
 
     def source_of(finding: Finding) -> Finding:
         seen, source = {finding.table}, finding
-        while (name := upstream_of(source) or "") in first:
+        while (name := source.upstream or "") in first:
             if name in seen:  # tables that feed each other have no source
                 return finding
             seen.add(name)
@@ -101,39 +113,49 @@ def counts_by_dataset(findings: Iterable[Finding], most: int = 12) -> str:
     return " · ".join(named)
 
 
-def group_lines(
-    group: FindingGroup, *, name: str | None = None, note: str = "", has_owners: bool = True
-) -> list[str]:
-    """What was seen and expected, then what it explains, the job, and the recovery statement."""
-    finding, context = group.finding, group.finding.context or {}
-    job = context.get("job") or {}
+def finding_line(finding: Finding, name: str, note: str = "", *, has_owner: bool = True) -> str:
+    job = (finding.context or {}).get("job") or {}
     seen = finding.message.removesuffix(f" ({job.get('url')})")  # the job's own line links to it
     what = f"{icon(finding)} {table_link(finding.ref, name)} {literal(seen, 500)}"
     aside = " · ".join(filter(None, (literal(finding.check, 30), note)))
-    owner = mention(finding.owner) if has_owners else ""
+    owner = mention(finding.owner) if has_owner else ""
     runbook = link(finding.runbook, RUNBOOK) if finding.runbook else ""
-    lines = [f"{what} ({aside}) {' · '.join(filter(None, (owner, runbook)))}".rstrip()]
-    if group.downstream:
-        names = [short_name(ref) for ref in tables_in(group.downstream)]
-        others = [own for own in owners_of(group.downstream) if has_owners and own != finding.owner]
-        held = f"↳ Explains {count(len(names), 'table')} downstream: {some_of(names)}"
-        lines.append(f"{held} {mentions(others, 1_000)}".rstrip())
-    if source := upstream_of(finding):
-        lines.append(f"↳ Likely cause: {literal(source, 150)}")
-    if reach := _reach(finding):
-        lines.append(f"↳ Reaches {reach}")
-    if job:
-        lines.append(_job_line(job))
+    return f"{what} ({aside}) {' · '.join(filter(None, (owner, runbook)))}".rstrip()
+
+
+def members_line(lead: str, members: Sequence[Finding], owners: Sequence[str] = ()) -> str:
+    names = some_of([short_name(ref) for ref in tables_in(members)])
+    return f"↳ {lead}: {names} {mentions(owners, 1_000)}".rstrip() if members else ""
+
+
+def explains(group: FindingGroup) -> str:
+    return f"Explains {count(len(tables_in(group.downstream)), 'table')} downstream"
+
+
+def detail_lines(
+    finding: Finding, *, has_reach: bool = True, is_brief: bool = False
+) -> Iterator[str]:
+    context = finding.context or {}
+    if finding.upstream:
+        source = finding.upstream.removeprefix(f"{finding.ref.project}.")
+        yield f"↳ Likely cause: {literal(source, 150)}"
+    if has_reach and not is_brief and (reach := _reach(finding)):
+        yield f"↳ Reaches {reach}"
+    if not is_brief and (job := context.get("job")):
+        yield _job_line(job)
     if recovery := context.get("recovery"):
-        lines.append(_recovery_line(recovery))
-    return lines
+        yield _recovery_line(recovery)
+
+
+def exposure_links(findings: Iterable[Finding]) -> list[str]:
+    exposures = (own for f in findings for own in (f.context or {}).get("exposures", ()))
+    return [*dict.fromkeys(link(own.get("url"), literal(own["name"], 80)) for own in exposures)]
 
 
 def _reach(finding: Finding) -> str:
     context, home = finding.context or {}, f"{finding.ref.project}."
-    links = [link(own.get("url"), literal(own["name"], 80)) for own in context.get("exposures", ())]
     views = [literal(name.removeprefix(home), 80) for name in context.get("views", ())]
-    return reach_in_words(context, links, views)
+    return reach_in_words(context, exposure_links([finding]), views)
 
 
 def _job_line(job: Mapping[str, Any]) -> str:
@@ -157,8 +179,10 @@ def stamp(at: datetime) -> str:
     return f"{at:%a} {at.day} {at:%b %H:%M %Z}".strip()
 
 
-def command_lines(finding: Finding, policy: Policy) -> Iterator[str]:
-    if can_mute(finding) and (mute := code(mute_command(finding, policy))):
+def command_lines(group: FindingGroup, policy: Policy) -> Iterator[str]:
+    finding, is_stop = group.finding, group.origin and group.origin.is_stop and group.alike
+    command = mute_stop_command if is_stop and finding.cause is Cause.STALLED else mute_command
+    if can_mute(finding) and (mute := code(command(finding, policy))):
         yield f"Already known? {mute}"
     may_be_fine = can_accept(finding) and finding.cause not in _NEED_REPAIR
     if may_be_fine and (accept := code(accept_command(finding, policy))):

@@ -8,8 +8,9 @@ from airflow_bqmeta.destinations import plain_http
 from airflow_bqmeta.destinations.headlines import headline, learning_until
 from airflow_bqmeta.destinations.masking import check_url
 from airflow_bqmeta.destinations.protocol import DigestContext, Senders
-from airflow_bqmeta.incidents.addresses import address_of
-from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
+from airflow_bqmeta.incidents.addresses import WEBHOOK, address_of
+from airflow_bqmeta.incidents.groups import first_to_mend, shared_origin
+from airflow_bqmeta.incidents.news import Digest, IncidentUpdate, by_group
 from airflow_bqmeta.incidents.posts import Post
 from airflow_bqmeta.model.json_types import Json
 
@@ -23,7 +24,7 @@ class JsonWebhook:
         self._url = check_url(url, "webhook URL")
 
     def address(self, channel: str | None) -> str:
-        return address_of("webhook", self._url)
+        return address_of(WEBHOOK, self._url)
 
     def split(self, digest: Digest) -> Iterator[Digest]:
         """A program needs every incident, so a long digest is sent in parts rather than cut."""
@@ -51,6 +52,19 @@ class JsonWebhook:
         plain_http.request(self._url, body, "The webhook did not take the message")
 
 
+def _groups_json(digest: Digest, context: DigestContext) -> Iterator[Json]:
+    for name, updates in by_group(digest.updates).items():
+        origin = shared_origin([update.incident for update in updates])
+        findings = sorted((update.finding for update in updates), key=first_to_mend)
+        yield {
+            "group": name,
+            "cause": origin and origin.words,
+            "tables": [*dict.fromkeys(finding.table for finding in findings)],
+            "urgent": any(update.is_urgent for update in updates),
+            "open": name in context.open_groups,
+        }
+
+
 def _digest_json(digest: Digest, context: DigestContext) -> Json:
     calendar, result = context.policy.calendar, context.result
 
@@ -58,6 +72,7 @@ def _digest_json(digest: Digest, context: DigestContext) -> Json:
         incident = update.incident
         found = update.finding.to_json() | {
             "opened_at": calendar.local(incident.opened_at).isoformat(timespec="seconds"),
+            "group": incident.group,
             "owner": incident.owner,
             "runbook": incident.runbook,
             "url": incident.ref.console_url,
@@ -68,6 +83,7 @@ def _digest_json(digest: Digest, context: DigestContext) -> Json:
                 timespec="seconds"
             )
             found |= {"ending": incident.ending, "ending_message": incident.ending_message}
+            found["accepted"] = incident.accepted and incident.accepted._asdict()
         return found
 
     until = learning_until(result)
@@ -82,6 +98,8 @@ def _digest_json(digest: Digest, context: DigestContext) -> Json:
         "policy": context.policy.name,
         "at": result.at.isoformat(timespec="seconds"),
         "text": headline(digest),
+        "urgent": digest.is_urgent,
+        "groups": [*_groups_json(digest, context)],
         "opened": [incident_json(update) for update in digest.opened if update.incident.is_open],
         "reminders": [incident_json(update) for update in digest.reminders],
         "resolved": [

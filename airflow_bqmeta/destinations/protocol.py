@@ -1,14 +1,14 @@
 """What every destination can do."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
 from airflow_bqmeta.incidents.addresses import Addressee
+from airflow_bqmeta.incidents.daily import DailyRun
 from airflow_bqmeta.incidents.news import Digest
 from airflow_bqmeta.incidents.posts import Post
-from airflow_bqmeta.incidents.runner import Runner
 from airflow_bqmeta.model.findings import RunResult
 from airflow_bqmeta.policy.policy import Policy
 
@@ -23,8 +23,9 @@ class DigestContext:
     now: datetime
     result: RunResult
     events_problem: str | None
-    runner: Runner
+    daily: DailyRun
     posts: Mapping[str, Post]
+    open_groups: Collection[str]
 
 
 class Destination(Addressee, Protocol):

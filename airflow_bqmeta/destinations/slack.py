@@ -80,18 +80,19 @@ class Slack:
         return address_of(_KIND, self._webhook.url)
 
     def split(self, digest: Digest) -> Iterator[Digest]:
-        """An ending goes in the thread of the message that first reported its incident."""
-        by_thread: dict[str | None, list[IncidentUpdate]] = defaultdict(list)
-        for update in digest.ended:
-            posts = update.incident.posts.get(digest.address)
-            by_thread[posts[0] if posts else None].append(update)
-        in_channel = replace(digest, ended=by_thread.pop(None, []))
-        if in_channel.updates or in_channel.coverage:
-            yield in_channel
-        for thread, ended in by_thread.items():
-            yield replace(
-                digest, opened=[], reminders=[], coverage=None, ended=ended, thread=thread
+        """A group's later members and its ending go in the thread of its first message."""
+        threads = dict.fromkeys(update.thread for update in digest.updates if update.thread)
+        for thread in (None, *threads):
+            part = replace(
+                digest,
+                opened=[update for update in digest.opened if update.thread == thread],
+                reminders=[] if thread else digest.reminders,
+                ended=[update for update in digest.ended if update.thread == thread],
+                coverage=None if thread else digest.coverage,
+                thread=thread,
             )
+            if part.updates or part.coverage:
+                yield part
 
     def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
         channel = digest.channel or self._channel
@@ -102,9 +103,9 @@ class Slack:
         updated = [*_updated_posts(digest, context)]
         for post in updated:
             slack_bot.update(self._bot, post.id, Message.from_post(post))
-        is_loud = bool(digest.thread) and any(
-            digest.address in u.incident.owed for u in digest.ended
-        )
+        # Where no member's last news came, the reply is its only alert.
+        owed = [update.incident.told_to(digest.address).owed_since for update in digest.ended]
+        is_loud = bool(digest.thread and owed) and all(owed)
         try:
             sent = slack_bot.post(self._bot, message, channel, digest.thread or "", is_loud=is_loud)
         except RefusedError as error:
@@ -112,7 +113,7 @@ class Slack:
                 raise
             return updated
         still_open = sum(update.incident.is_open for update in digest.updates)
-        return [message.as_post(sent, still_open)] if still_open else updated
+        return [message.as_post(sent, still_open)] if still_open and not digest.thread else updated
 
     def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
         post = partial(self.post, Message(literal(text, 1_000)))
@@ -130,7 +131,7 @@ class Slack:
 def _updated_posts(digest: Digest, context: DigestContext) -> Iterator[Post]:
     by_post: dict[str, list[IncidentUpdate]] = defaultdict(list)
     for update in digest.ended:
-        for post_id in update.incident.posts.get(digest.address, ()):
+        for post_id in update.incident.told_to(digest.address).posts:
             by_post[post_id].append(update)
     for post_id, updates in by_post.items():
         if post_id in context.posts:

@@ -5,8 +5,11 @@ from datetime import datetime
 
 from airflow_bqmeta.destinations.finding_text import (
     counts_by_dataset,
+    detail_lines,
+    explains,
+    finding_line,
     fold,
-    group_lines,
+    members_line,
     mentions,
     owners_of,
     some_of,
@@ -54,7 +57,10 @@ def failure_message(
 
     groups, shown = fold(problems), 0
     for group in groups[:MOST_LISTED]:
-        lines = group_lines(group, name=group.finding.table)
+        cause = group.finding
+        others = [owner for owner in owners_of(group.downstream) if owner != cause.owner]
+        explained = members_line(explains(group), group.downstream, others)
+        lines = finding_line(cause, cause.table), explained, *detail_lines(cause)
         if not draft.add(*lines, joins=bool(shown), spare=_FOR_THE_ENDING):
             break
         shown += 1

@@ -7,6 +7,7 @@ import hashlib
 from typing import Protocol
 
 PAGER = "pager"  # the kind of a paging service, which gets errors only
+WEBHOOK = "webhook"  # that of a program, which gets each incident as it comes
 
 
 class Addressee(Protocol):
@@ -21,6 +22,11 @@ def fingerprint(*parts: object) -> str:
 def address_of(kind: str, account: str, channel: str = "") -> str:
     """`slack:3fa2b1c4d5e6:data`. It is stored, and `account` may be a secret."""
     return ":".join(filter(None, (kind, fingerprint(account), channel.lstrip("#"))))
+
+
+def event_key(group: str, harm: int) -> str:
+    """A paging service alerts once for each key."""
+    return f"{group}-{harm}"
 
 
 def kind_of(address: str) -> str:

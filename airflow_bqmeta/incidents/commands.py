@@ -1,9 +1,10 @@
-"""The commands that act on a failure. Each names exactly one table, in the failure's own policy."""
+"""The commands that act on a failure. Each is for the failure's own policy."""
 
 import shlex
 
 from airflow_bqmeta.incidents.incident import WATCHDOG
 from airflow_bqmeta.model.findings import (
+    FRESHNESS,
     HISTORY,
     PARTITIONS,
     POLICY,
@@ -28,6 +29,12 @@ def can_accept(finding: Finding) -> bool:
 def mute_command(finding: Finding, policy: Policy) -> str:
     span = "7d" if finding.cause is Cause.GONE else "2d"
     return _command("mute", exactly(finding.table), policy, f"--for {span} --reason 'why' ")
+
+
+def mute_stop_command(finding: Finding, policy: Policy) -> str:
+    """For a loader that has stopped. Any other fault of its tables is still told."""
+    dataset = f"{finding.ref.project}.{finding.ref.dataset}.*"
+    return _command("mute", dataset, policy, f"--for 2d --only {FRESHNESS} --reason 'why' ")
 
 
 def unmute_command(pattern: str, policy: Policy) -> str:

@@ -33,6 +33,9 @@ class EventKind(StrEnum):
     RAN = "ran"
 
 
+OF_INCIDENTS = (EventKind.OPENED, EventKind.UPDATED, EventKind.NOTIFIED, EventKind.RESOLVED)
+
+
 class Event(NamedTuple):
     at: datetime
     kind: str

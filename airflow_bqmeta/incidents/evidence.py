@@ -23,8 +23,9 @@ class Evidence:
         self._sound = {_dataset_key(f) for f in result.findings if f.passes}
 
     def is_deleted(self, ref: TableRef) -> bool:
-        """Whether its dataset is no longer there, even if no table of it is missed."""
-        return ref._replace(table="*") in self.result.gone_datasets
+        """Whether it or its dataset is no longer there, even if nothing is missed."""
+        result = self.result
+        return ref in result.gone_tables or ref._replace(table="*") in result.gone_datasets
 
     def is_gone(self, ref: TableRef) -> bool:
         return ref in self._gone or ref._replace(table="*") in self._gone

@@ -1,27 +1,27 @@
-"""An incident: one check failing on one table, and what each address has heard of it."""
+"""An incident: one check failing on one table."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from airflow_bqmeta.incidents.addresses import account_of
-from airflow_bqmeta.incidents.events import CLOCK_SKEW, Event, Time, from_detail
+from airflow_bqmeta.incidents.addresses import PAGER, account_of, event_key, kind_of
+from airflow_bqmeta.incidents.events import CLOCK_SKEW, Time
+from airflow_bqmeta.incidents.told import DAILY, NOW, Told, gravity_of
 from airflow_bqmeta.model.findings import (
     EXPIRY,
     HISTORY,
-    LOAD,
     SCHEMA,
     VIEW_CHECK,
     Cause,
     Finding,
+    Origin,
     Status,
 )
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.row_values import mask_values
 
 Key = tuple[TableRef, str]  # the table and the check
 
@@ -32,9 +32,6 @@ FLAP_WINDOW = timedelta(hours=24)
 FLAPS_TO_HOLD = 2  # so a first relapse is told at once
 HOLD = timedelta(hours=3)
 LONGEST_MESSAGE = 1_000
-MOST_MISSED = 5
-NOW, DAILY, NEVER = "now", "daily", "never"  # the values of `notify`
-_FAILED_JOB = re.compile(r"(.*? failed .*? after [^:]*: )(.*?)( \(https?://\S+\))?", re.DOTALL)
 
 
 class Ending(StrEnum):
@@ -43,16 +40,21 @@ class Ending(StrEnum):
     NOT_REPAIRED = "not_repaired"  # it loads as usual again, or its damage is two weeks old
     RULE_CHANGED = "rule_changed"  # it passes another limit than the one that it failed
     READABLE = "readable"  # what could not be checked now can be
+    NOT_DUE = "not_due"  # it was late with its loader, and has no schedule of its own
     RETIRED = "retired"  # the check no longer applies
+    DROPPED = "dropped"  # the table is no longer there, and is not missed
     LAPSED = "lapsed"  # a notice has ended; this is sent only to whoever missed the notice
     SUPERSEDED = "superseded"  # another incident continues the fault; only a pager is told
 
 
-class Basis(NamedTuple):
-    """Fingerprints of what a policy says of one check on one table."""
+class Decision(NamedTuple):
+    """Who muted or accepted, and why."""
 
-    limits: str
-    telling: str = ""  # how severe a failure is, and when and where it is told
+    by: str = ""
+    reason: str = ""
+
+    def in_words(self, verb: str) -> str:
+        return f"{verb}{self.by and f' by {self.by}'}{self.reason and f': {self.reason}'}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,37 +67,30 @@ class Incident:
     severity: str
     message: str
     opened_at: Time
-    seen_at: Time  # when the status and the message were true
+    seen_at: Time  # when its finding, which the fields down to `runbook` hold, was true
     cause: str | None = None
     observed: dict[str, Any] | None = None
     expected: dict[str, Any] | None = None
     context: dict[str, Any] | None = None
+    faults: tuple[str, ...] = ()
+    is_emptied: bool = False
     can_accept: bool = False
-    upstream: str | None = None  # the source that explained it, also once that has been mended
     owner: str | None = None
     channel: str | None = None
     runbook: str | None = None
+
     notify: str = NOW
-    sources: tuple[str, ...] = ()  # of the runners that have judged it; format 1 lists none
-    basis: Basis | None = None
-    first_check: str | None = None  # where it began under another check
-    flaps: tuple[Time, ...] = ()  # when the incidents just before this one ended
-    was_muted: bool = False
-
-    # From its last run without a mute. Anything worse than these is news.
     gravity: int = 0  # the worst that it has been
-    told_gravity: int | None = None  # as the last message gave it, if that was less
-    worst_cause: str | None = None  # since the last message
-    faults: tuple[str, ...] = ()
-
-    # By address.
-    owed: tuple[str, ...] = ()  # those that are due its news, and may not have had it
-    news_at: Time | None = None  # when that news came, or the ending
-    missed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # earlier news, still owed
-    told: dict[str, Time] = field(default_factory=dict)  # who knows it as open, and when told
-    posts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a bot's messages about it
-    closed: tuple[str, ...] = ()  # those that have had its ending
+    rules: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those that it has failed
+    first_check: str | None = None  # where it began under another check
+    group: str = ""
+    origins: tuple[Origin, ...] = ()  # as they were when it joined its group
+    upstream: str | None = None  # the source that explained it, also once that has been mended
+    flaps: tuple[Time, ...] = ()  # when the incidents just before this one ended
     heard_at: Time | None = None  # when the last message on this table and check was sent
+    told: dict[str, Told] = field(default_factory=dict)  # by address
+    muted: Decision | None = None
+    accepted: Decision | None = None
 
     resolved_at: Time | None = None
     ending: Ending | None = None
@@ -104,16 +99,7 @@ class Incident:
     @classmethod
     def of(cls, finding: Finding, now: datetime) -> Incident:
         new = cls(finding.ref, finding.check, finding.status, finding.severity, "", now, now)
-        return replace(new.seeing(finding), gravity=gravity_of(finding), news_at=now)
-
-    @classmethod
-    def stored_in(cls, event: Event) -> Incident:
-        """Raises ValueError. Format 1 stored a job's error as it came, with a row's values."""
-        incident = from_detail(cls, event.detail)
-        if incident.check != LOAD or not (parts := _FAILED_JOB.fullmatch(incident.message)):
-            return incident
-        words, error, link = parts.groups("")
-        return replace(incident, message=f"{words}{mask_values(error)}{link}")
+        return new.seeing(finding)
 
     @property
     def key(self) -> Key:
@@ -125,7 +111,7 @@ class Incident:
 
     @property
     def began_under(self) -> str:
-        """The check that first reported it. Its page and its first message are under that name."""
+        """The check that first reported it. Its first message is under that name."""
         return self.first_check or self.check
 
     @property
@@ -143,9 +129,18 @@ class Incident:
         return self.severity == "error" or self.gravity == 3
 
     @property
-    def addresses(self) -> set[str]:
-        """The addresses that may think it is open, and so must be told of its end."""
-        return {*self.owed, *self.told}
+    def is_own_work(self) -> bool:
+        """Someone did it by hand, and it harms nothing. It is told once, and has no ending."""
+        is_by_hand = self.cause == Cause.BY_HAND or (self.cause, self.notify) == (Cause.GONE, DAILY)
+        return is_by_hand and not self.is_error
+
+    @property
+    def addresses(self) -> list[str]:
+        """Those that may think it is open, and so must be told of its end."""
+        return [address for address, told in self.told.items() if not told.has_ending]
+
+    def told_to(self, address: str) -> Told:
+        return self.told.get(address) or _NOTHING
 
     def is_held(self, now: datetime) -> bool:
         """A flapping table's relapse waits until it lasts, or for a day since the last message."""
@@ -156,15 +151,9 @@ class Incident:
             and now - self.heard_at < FLAP_WINDOW
         )
 
-    @property
-    def last_upstream(self) -> str | None:
-        """Format 1 has it only in the context."""
-        return self.upstream or (self.context or {}).get("upstream")
-
     def seeing(self, finding: Finding) -> Incident:
         shown = finding.to_json()
         is_same_fault = finding.cause in (None, self.cause)
-        upstream = (finding.context or {}).get("upstream")
         return replace(
             self,
             status=finding.status,
@@ -175,59 +164,39 @@ class Incident:
             observed=shown["observed"] or None,
             expected=shown["expected"] or None,
             context=dict(finding.context) if finding.context else None,
+            faults=finding.faults if finding.status is Status.FAIL else self.faults,
+            is_emptied=finding.is_emptied,
             can_accept=finding.can_accept,
-            upstream=upstream or (self.last_upstream if is_same_fault else None),
             owner=finding.owner,
             channel=finding.channel,
             runbook=finding.runbook,
+            gravity=max(self.gravity, gravity_of(finding)),
+            upstream=finding.upstream or (self.upstream if is_same_fault else None),
         )
-
-    def is_news_to(self, address: str) -> bool:
-        return address in self.owed or address not in self.told
 
     def missed_by(self, address: str) -> tuple[str, ...]:
         """When a rule changes its channel, the new one gets what the old one has missed."""
-        alike = (own for a, own in self.missed.items() if account_of(a) == account_of(address))
-        return self.missed.get(address) or (() if address in self.told else next(alike, ()))
+        own = self.told_to(address)
+        alike = (t.missed for a, t in self.told.items() if account_of(a) == account_of(address))
+        return own.missed or (() if own.at else next(filter(None, alike), ()))
 
-    def missed_with_message(self) -> dict[str, tuple[str, ...]]:
-        """For when its message is about to be replaced, while some have not had it."""
-        return self.missed | {
-            address: tuple(dict.fromkeys((*self.missed.get(address, ()), self.message)))[
-                -MOST_MISSED:
-            ]
-            for address in self.owed
-        }
-
-    def only_for(self, addresses: set[str]) -> Incident:
+    def only_for(self, addresses: Collection[str]) -> Incident:
         """Forgets what any other address has heard, or is owed."""
-        return replace(
-            self,
-            owed=tuple(address for address in self.owed if address in addresses),
-            told={a: at for a, at in self.told.items() if a in addresses},
-            missed={a: own for a, own in self.missed.items() if a in addresses},
-            posts={a: own for a, own in self.posts.items() if a in addresses},
-        )
+        return replace(self, told={a: told for a, told in self.told.items() if a in addresses})
 
     def delivered(self, address: str, now: datetime, post: str | None = None) -> Incident:
-        """The address now knows it is open. Of a bot's messages, the first and last are kept."""
-        posts = self.posts.get(address, ())
-        posts = (*posts[:1], post) if post else posts
-        rest = self.only_for(self.addresses - {address})
-        gravity = gravity_of(self.last_finding())
-        is_milder = self.status is Status.FAIL and gravity < self.gravity
-        return replace(
-            rest,
-            told_gravity=gravity if is_milder else self.told_gravity,
-            worst_cause=self.cause,
-            told=rest.told | {address: now},
-            posts=rest.posts | ({address: posts} if posts else {}),
-            heard_at=now,
-        )
+        """The address now knows how it stands. That it cannot be checked takes nothing back."""
+        before, finding = self.told_to(address), self.last_finding()
+        gravity = max(gravity_of(finding), before.gravity * (self.status is not Status.FAIL))
+        harm = max(before.harm, int(finding.harm))
+        posts = (*before.posts[:1], post) if post else before.posts
+        told = Told(now, gravity, self.cause, self.faults, self.notify, harm)
+        keys = (*before.keys, event_key(self.group, finding.harm)) * (kind_of(address) == PAGER)
+        told = replace(told, posts=posts, keys=tuple(dict.fromkeys(keys)))
+        return replace(self, told=self.told | {address: told}, heard_at=now)
 
     def closed_at(self, address: str, now: datetime) -> Incident:
-        rest = self.only_for(self.addresses - {address})
-        return replace(rest, closed=tuple(sorted({*self.closed, address})), heard_at=now)
+        return replace(self, told=self.told | {address: Told(has_ending=True)}, heard_at=now)
 
     def not_after(self, now: datetime) -> Incident:
         """Caps its times at `now`, since a clock that was ahead would delay its reminders."""
@@ -235,15 +204,18 @@ class Incident:
         def capped(at: datetime) -> datetime:
             return now if at > now + CLOCK_SKEW else at
 
+        def mended(told: Told) -> Told:
+            owed_since = told.owed_since and capped(told.owed_since)
+            return replace(told, at=told.at and capped(told.at), owed_since=owed_since)
+
         return replace(
             self,
             opened_at=capped(self.opened_at),
             seen_at=capped(self.seen_at),
-            news_at=self.news_at and capped(self.news_at),
             heard_at=self.heard_at and capped(self.heard_at),
             resolved_at=self.resolved_at and capped(self.resolved_at),
             flaps=tuple(at for at in self.flaps if capped(at) == at),
-            told={address: capped(at) for address, at in self.told.items()},
+            told={address: mended(told) for address, told in self.told.items()},
         )
 
     def last_finding(self) -> Finding:
@@ -257,14 +229,17 @@ class Incident:
             self.message,
             self.observed,
             self.expected,
-            cause=next((cause for cause in Cause if cause == self.cause), None),
+            cause=_CAUSES.get(self.cause or ""),
             context=self.context,
             owner=self.owner,
             channel=self.channel,
             runbook=self.runbook,
+            is_emptied=self.is_emptied,
+            origins=self.origins,
             can_accept=self.can_accept,
+            faults=self.faults,
         )
 
 
-def gravity_of(finding: Finding) -> int:
-    return 2 * (finding.status is Status.FAIL) + (finding.severity == "error")
+_NOTHING = Told()
+_CAUSES = {cause.value: cause for cause in Cause}

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Protocol
 
 from airflow_bqmeta.incidents.events import Time
+from airflow_bqmeta.incidents.incident import Decision
 from airflow_bqmeta.model.findings import FRESHNESS, Cause
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import is_family, period_of, shard_name
@@ -13,6 +14,7 @@ from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.policy import Policy
 
 LONGEST_MUTE = timedelta(days=366)
+_BY_THE_POLICY = "the policy"
 
 
 class Silenceable(Protocol):
@@ -34,9 +36,16 @@ class Mute:
     actor: str | None
     begins: datetime | None = None  # None for one that began when it was made
     checks: tuple[str, ...] = ()  # empty for all
-    projects: tuple[str, ...] = ()  # those of its policy; a mute of format 1 lists none
-    spares: tuple[str, ...] = ()  # the sources of other policies that share its policy's name
+    projects: tuple[str, ...] = ()  # those of its policy; with none, it holds in all
     subject: str = ""
+
+    @property
+    def is_maintenance(self) -> bool:
+        return self.actor == _BY_THE_POLICY and not self.subject
+
+    @property
+    def decision(self) -> Decision:
+        return Decision(self.actor or "", self.reason)
 
     def silences(self, failure: Silenceable, now: datetime, policy: Policy) -> bool:
         ref = failure.ref
@@ -80,7 +89,6 @@ class MuteDetail:
     begins: Time | None = None
     checks: tuple[str, ...] = ()
     projects: tuple[str, ...] = ()
-    spares: tuple[str, ...] = ()
 
 
 def current_shard(ref: TableRef, now: datetime) -> str | None:
@@ -94,4 +102,4 @@ def maintenance_mutes(policy: Policy, now: datetime) -> Iterator[Mute]:
         begins, until = window.span_on(today, calendar)
         if calendar.counts(today, window.days) and begins <= now < until:
             for pattern in window.tables:
-                yield Mute(pattern, until, "maintenance", "the policy", begins)
+                yield Mute(pattern, until, "maintenance", _BY_THE_POLICY, begins)

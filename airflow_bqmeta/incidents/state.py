@@ -1,60 +1,49 @@
-"""The alert state: what one runner knows of its policy's incidents. Each change gives its event."""
+"""The alert state: a policy's incidents, mutes and accepts. Each change gives its event."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from airflow_bqmeta.incidents.events import (
-    COVERAGE,
-    Event,
-    EventKind,
-    subject_of,
-    to_detail,
-)
-from airflow_bqmeta.incidents.incident import FLAP_WINDOW, Basis, Incident, Key
+from airflow_bqmeta.incidents.daily import DAILY_RUN_KEPT, DailyRun
+from airflow_bqmeta.incidents.events import COVERAGE, Event, EventKind, subject_of, to_detail
+from airflow_bqmeta.incidents.incident import FLAP_WINDOW, Decision, Incident, Key
 from airflow_bqmeta.incidents.mutes import (
     Mute,
     MuteDetail,
-    Silenceable,
     current_shard,
     maintenance_mutes,
 )
 from airflow_bqmeta.incidents.posts import POST_KEPT, Post
-from airflow_bqmeta.incidents.runner import (
-    RUNNER_KEPT,
-    Runner,
-    basis_of,
-    policy_fingerprint,
-)
-from airflow_bqmeta.model.findings import Finding
+from airflow_bqmeta.incidents.rules import Rule, rule_of
+from airflow_bqmeta.model.findings import CHECK_NAMES, Finding, Harm
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.time import MICROSECOND
+from airflow_bqmeta.model.time import MICROSECOND, to_seconds
 from airflow_bqmeta.policy.patterns import PatternIndex
 from airflow_bqmeta.policy.policy import Policy
 
-_STILL_JUDGED = timedelta(days=3)
+
+def subject_of_incident(key: Key) -> str:
+    return subject_of("incident", str(key[0]), key[1])
 
 
 @dataclass
 class AlertState:
     now: datetime  # in UTC, where a difference of times is elapsed time
     policy: Policy
-    source: str = ""  # this runner's
     remembered: dict[Key, Incident] = field(default_factory=dict)  # open, or lately ended
-    # By subject: the incidents of other runners, whose policies demand something else.
-    others: dict[str, Incident] = field(default_factory=dict)
     mutes: list[Mute] = field(default_factory=list)  # in force, or yet to begin
     accepted: dict[TableRef, list[int]] = field(default_factory=dict)  # epoch seconds
+    acceptances: dict[TableRef, Decision] = field(default_factory=dict)  # the latest of each
     introduced: dict[str, datetime] = field(default_factory=dict)  # who has had the first summary
-    runners: dict[str, Runner] = field(default_factory=dict)  # by subject
+    daily_runs: dict[str, DailyRun] = field(default_factory=dict)  # by subject
     posts: dict[str, Post] = field(default_factory=dict)
     latest: dict[str, datetime] = field(default_factory=dict)  # each subject's last event
+    strays: dict[str, Key] = field(default_factory=dict)  # incidents under a subject not their own
     unreadable: list[str] = field(default_factory=list)  # rows, in words
     error: str | None = None  # why `events` could not be read; the state is then empty
-    _subjects: dict[Key, str] = field(default_factory=dict)
-    _bases: dict[Key, Basis] = field(default_factory=dict)
+    _rules: dict[Key, Rule] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.mutes += maintenance_mutes(self.policy, self.now)
@@ -66,13 +55,31 @@ class AlertState:
         return sorted(still_open, key=lambda incident: (incident.opened_at, incident.key))
 
     @property
-    def all_incidents(self) -> list[Incident]:
-        """Also those that other runners have open in this policy's projects, and still judge."""
-        judged = (i for i in self.others.values() if self.now - i.seen_at < _STILL_JUDGED)
-        every = [*judged, *self.incidents]
-        return [i for i in every if i.is_open and not self.policy.is_foreign(i.ref)]
+    def watched(self) -> int:
+        """The number of tables, by the latest runs. Tasks may share a policy's projects."""
+        runs = sorted(self.daily_runs.values(), key=lambda run: run.daily_at)
+        latest = {run.projects: run.watched for run in runs if run.watched}
+        parts = (n for own, n in latest.items() if set(own) <= set(self.policy.projects))
+        return latest.get(self.policy.projects) or sum(parts)
 
-    def mute_for(self, failure: Silenceable) -> Mute | None:
+    def mute_for(self, failure: Finding | Incident) -> Mute | None:
+        """Its own, or else that of the source which explains it and is at least as grave."""
+        if not self.mutes:
+            return None
+        incident = self.remembered.get((failure.ref, failure.check))
+        was_explained = incident and incident.is_open and incident.cause == failure.cause
+        upstream = failure.upstream or (incident.upstream if incident and was_explained else None)
+        if (own := self._own_mute(failure)) or not upstream:
+            return own
+        finding = failure if isinstance(failure, Finding) else failure.last_finding()
+        ref = TableRef.parse(upstream)
+        for source in filter(None, (self.remembered.get((ref, check)) for check in CHECK_NAMES)):
+            harm = max(source.last_finding().harm, Harm.LATE_OR_SHORT)
+            if finding.harm <= harm and (mute := self._own_mute(source)):
+                return mute
+        return None
+
+    def _own_mute(self, failure: Finding | Incident) -> Mute | None:
         """Of those that silence it, the one that ends last."""
         near = self._mute_index.candidates(failure.ref, current_shard(failure.ref, self.now))
         found = (mute for mute in near if mute.silences(failure, self.now, self.policy))
@@ -86,52 +93,37 @@ class AlertState:
     def unmuted(self, findings: Iterable[Finding]) -> list[Finding]:
         return [finding for finding in findings if not self.mute_for(finding)]
 
-    def namesakes(self) -> tuple[str, ...]:
-        """The sources of other policies with this name and a project in common.
+    def acceptance_of(self, incident: Incident) -> Decision | None:
+        times = self.accepted.get(incident.ref, [0])
+        return (
+            self.acceptances[incident.ref] if times[-1] >= to_seconds(incident.opened_at) else None
+        )
 
-        Empty where this policy has made no run, as when someone mutes with `--project`.
-        """
-        runners, policy = self.runners.values(), policy_fingerprint(self.policy)
-        own = {r.source for r in runners if r.source == self.source or r.policy == policy}
-        near = {r.source for r in runners if not set(r.projects).isdisjoint(self.policy.projects)}
-        return tuple(sorted(near - own)) if own else ()
+    def rule(self, key: Key) -> Rule:
+        if key not in self._rules:
+            self._rules[key] = rule_of(self.policy, *key)
+        return self._rules[key]
 
-    def has_other_basis(self, incident: Incident) -> bool:
-        return incident.basis not in (None, self.basis(incident.key))
-
-    def has_other_limits(self, incident: Incident) -> bool:
-        return bool(incident.basis and incident.basis.limits != self.basis(incident.key).limits)
-
-    def basis(self, key: Key) -> Basis:
-        if key not in self._bases:
-            self._bases[key] = basis_of(self.policy, *key)
-        return self._bases[key]
-
-    def leave(self, incident: Incident) -> Event:
-        """Stores it for other runners. What this one next records of its table is a new subject."""
-        event = self.record(EventKind.UPDATED, incident)
-        self.others[self._subjects.pop(incident.key)] = self.remembered.pop(incident.key)
-        return event
-
-    def adopt(self, subject: str) -> None:
-        incident = self.others.pop(subject)
-        self.remembered[incident.key], self._subjects[incident.key] = incident, subject
+    def has_rule_of(self, incident: Incident) -> bool:
+        """Whether this policy demands what the incident has failed."""
+        return not incident.rules or self.rule(incident.key).id in incident.rules
 
     def record(self, kind: EventKind, incident: Incident) -> Event:
         """An ending is kept for as long as an address is owed it."""
         self.remembered[incident.key] = incident
-        names = [incident.table, incident.check]
-        while (subject := subject_of("incident", *names)) in self.others:
-            names.append(self.source)
         is_settled = not (incident.is_open or incident.addresses)
         return self._event(
             kind,
-            self._subjects.setdefault(incident.key, subject),
+            subject_of_incident(incident.key),
             incident.table,
             check=incident.check,
             expires_at=self.now + FLAP_WINDOW if is_settled else None,
             detail=to_detail(incident),
         )
+
+    def forget_strays(self) -> list[Event]:
+        strays, self.strays = self.strays, {}
+        return [self._event(EventKind.UPDATED, own, "*", expires_at=self.now) for own in strays]
 
     def introduce(self, address: str) -> Event:
         self.introduced[address] = self.now
@@ -141,9 +133,9 @@ class AlertState:
         del self.introduced[address]
         return self._event(EventKind.NOTIFIED, COVERAGE + address, "*", expires_at=self.now)
 
-    def ran(self, subject: str, runner: Runner) -> Event:
-        self.runners[subject] = runner
-        expires, detail = self.now + RUNNER_KEPT, to_detail(runner)
+    def ran(self, subject: str, run: DailyRun) -> Event:
+        self.daily_runs[subject] = run
+        expires, detail = self.now + DAILY_RUN_KEPT, to_detail(run)
         return self._event(EventKind.RAN, subject, "*", expires_at=expires, detail=detail)
 
     def posted(self, post: Post) -> Event:
@@ -157,7 +149,7 @@ class AlertState:
         )
 
     def mute(self, mute: Mute) -> Event:
-        detail = MuteDetail(mute.reason, mute.begins, mute.checks, mute.projects, mute.spares)
+        detail = MuteDetail(mute.reason, mute.begins, mute.checks, mute.projects)
         which = replace(detail, reason="")
         return self._event(
             EventKind.MUTED,

@@ -31,7 +31,7 @@ class _Dependants:
     def __init__(self, at: Mapping[TableRef, Collection[str]], users: Users) -> None:
         """`at` has those that depend directly on each table."""
         self._names = sorted({name for names in at.values() for name in names})
-        bits = {name: 1 << place for place, name in enumerate(self._names)}
+        self._bits = bits = {name: 1 << place for place, name in enumerate(self._names)}
         self._sets: dict[TableRef, int] = defaultdict(int)
         for ref, names in at.items():
             own = sum(bits[name] for name in set(names))
@@ -49,8 +49,13 @@ class _Dependants:
         for ref in sets:
             sets[ref] &= ~bits.get(str(ref), 0)
 
-    def count(self, ref: TableRef) -> int:
-        return self._sets.get(ref, 0).bit_count()
+    def count(self, *refs: TableRef) -> int:
+        """Of those that depend on any of these, and are none of them."""
+        found = 0
+        for ref in refs:
+            found |= self._sets.get(ref, 0)
+        own = sum(self._bits.get(str(ref), 0) for ref in set(refs))
+        return (found & ~own).bit_count()
 
     def names(self, ref: TableRef) -> Iterator[str]:
         left = self._sets.get(ref, 0)
@@ -76,8 +81,8 @@ class Graph:
     def inputs(self, ref: TableRef) -> list[TableRef]:
         return sorted({source for graph in self._graphs for source in graph.get(ref, ())} - {ref})
 
-    def reach(self, ref: TableRef) -> Reach:
-        return Reach(self._exposures.count(ref), self._readers.count(ref), self._tables.count(ref))
+    def reach(self, *refs: TableRef) -> Reach:
+        return Reach(*(own.count(*refs) for own in (self._exposures, self._readers, self._tables)))
 
     def describe(self, ref: TableRef, most: int = MOST_LISTED) -> Json:
         """Its reach, with the first names of each kind."""

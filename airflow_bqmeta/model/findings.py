@@ -62,6 +62,26 @@ class Symptom(Enum):
     SHAPE = auto()
 
 
+class Harm(IntEnum):
+    """How grave an error is. A group is urgent again only when it becomes graver."""
+
+    NONE = 0
+    UNKNOWN = 1
+    LATE_OR_SHORT = 2  # or anything else that leaves the earlier rows as they were
+    LOST_OR_DOUBLED = 3
+    EMPTIED = 4
+    GONE = 5
+
+
+class Origin(NamedTuple):
+    """What may have caused a failure. Failures with the same name and about that time share it."""
+
+    name: str
+    at: int = 0  # epoch seconds; 0 where the name says when
+    words: str = ""  # a sentence that is true of all such failures
+    is_stop: bool = False
+
+
 class Loss(NamedTuple):
     """What a recovery needs to know."""
 
@@ -125,6 +145,8 @@ class Finding:
     grade: Grade = Grade.SURE
     symptom: Symptom | None = Symptom.LACK  # None if it harms no table downstream
     is_own_fault: bool = False  # its inputs show that no failure upstream explains it
+    is_emptied: bool = False
+    origins: tuple[Origin, ...] = ()
     can_accept: bool = False
     could_fail: bool = True  # or else nothing was asked of the table, which is no `ok`
     is_scratch: bool = False  # of a scratch table, so it is only counted
@@ -164,6 +186,22 @@ class Finding:
     @property
     def is_sure_failure(self) -> bool:
         return self.status is Status.FAIL and self.is_sure
+
+    @property
+    def harm(self) -> Harm:
+        if self.severity != "error" or not self.is_problem:
+            return Harm.NONE
+        if self.status is Status.UNKNOWN:
+            return Harm.UNKNOWN
+        if self.cause is Cause.GONE or self.is_emptied:
+            return Harm.GONE if self.cause is Cause.GONE else Harm.EMPTIED
+        is_damage = self.cause in (Cause.TRUNCATED, Cause.DOUBLED)
+        return Harm.LOST_OR_DOUBLED if is_damage else Harm.LATE_OR_SHORT
+
+    @property
+    def upstream(self) -> str | None:
+        """The failing source that explains it."""
+        return (self.context or {}).get("upstream")
 
     @property
     def rank(self) -> tuple[bool, int, str, str]:

@@ -10,7 +10,9 @@ from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.shards import is_family
 
 # In the history's dataset.
-OWN_TABLE = re.compile(r"snapshots|events|daily|partitions|load_counts|task_[0-9a-f]{12}_page")
+OWN_TABLE = re.compile(
+    r"snapshots|events|daily|partitions|incidents|load_counts|task_[0-9a-f]{12}_page"
+)
 
 
 class TableRef(NamedTuple):

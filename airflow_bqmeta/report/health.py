@@ -14,7 +14,7 @@ from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.patterns import Pattern, name_in
 from airflow_bqmeta.policy.policy import Policy
-from airflow_bqmeta.report.incidents import Problem, mute_json, problems_now
+from airflow_bqmeta.report.incidents import Problem, in_groups, mute_json, problems_now
 from airflow_bqmeta.report.overview import Overview, Row
 from airflow_bqmeta.report.page import render
 from airflow_bqmeta.report.stories import TROUBLED, problem_status
@@ -94,7 +94,7 @@ class Health:
                 is_shown = finding.check == POLICY or not _names_excluded(finding.table, policy)
                 if is_shown and not policy.is_foreign(finding.ref):
                     by_key.setdefault((finding.ref, finding.check, policy.name), problem)
-        return sorted(by_key.values(), key=lambda problem: problem.finding.rank), ended
+        return in_groups([*by_key.values()]), ended
 
     def _rows(self) -> list[tuple[Row, int]]:
         rows: dict[str, tuple[Row, int]] = {}
@@ -147,7 +147,8 @@ class Health:
         }
         record, policy = records[0]
         newest_first = sorted(shown.values(), key=lambda i: i.opened_at, reverse=True)
-        return replace(record, incidents=newest_first).to_json(policy.calendar)
+        watched = sum({own.projects: each.watched for each, own in records}.values())
+        return replace(record, incidents=newest_first, watched=watched).to_json(policy.calendar)
 
 
 def _names_excluded(name: str, policy: Policy) -> bool:

@@ -1,10 +1,12 @@
 """Brings a run's findings up to date with the incidents, mutes and accepts as they are now."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from airflow_bqmeta.incidents import commands
+from airflow_bqmeta.incidents.groups import first_to_mend, shared_origin, worst_first
 from airflow_bqmeta.incidents.incident import Incident
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.incidents.state import AlertState
@@ -19,6 +21,7 @@ class Problem:
     mute: Mute | None = None
     is_accepted: bool = False  # accepted after it was found, so the next run ends it
     marks: Json = field(default_factory=dict)
+    incident: Incident | None = None
 
     def to_json(self) -> Json:
         return self.finding.to_json() | self.marks
@@ -50,20 +53,40 @@ def problems_now(
         problem = _with_actions(finding, state)
         if incident := still_open.get(key):
             problem.marks["since"] = _stamp(incident.opened_at, state)
+            problem.incident = incident
             if (seen := judged.get(key)) and seen.passes and seen.at > finding.at:
                 problem.marks["recovered"] = True
         context = dict(finding.context or {})
-        if source := context.pop("upstream", None) or (incident and incident.last_upstream):
+        if source := context.pop("upstream", None) or (incident and incident.upstream):
             context["upstream" if source in failing else "mended"] = source
             problem.finding = replace(finding, context=context)
         problems.append(problem)
     return problems, over
 
 
+def in_groups(problems: Sequence[Problem]) -> list[Problem]:
+    """In Slack's order. Each member of a group is marked with the table that leads it."""
+    groups: dict[object, list[Problem]] = defaultdict(list)
+    for problem in sorted(problems, key=lambda own: first_to_mend(own.finding)):
+        key = problem.incident.group if problem.incident else problem.finding.table
+        groups[key, bool(problem.mute)].append(problem)
+    ordered = sorted(groups.values(), key=lambda own: worst_first([p.finding for p in own]))
+    for first, *rest in ordered:
+        for problem in (own for own in rest if own.finding.ref != first.finding.ref):
+            problem.marks["under"] = first.finding.table
+        if origin := shared_origin([own.incident for own in (first, *rest) if own.incident]):
+            first.marks["cause"] = origin.words
+    return [problem for group in ordered for problem in group]
+
+
 def _newest(incident: Incident, seen: Finding | None, state: AlertState) -> Finding:
-    told = replace(incident.last_finding(), faults=incident.faults)
+    told = incident.last_finding()
     if seen and seen.is_problem and seen.at >= told.at.replace(microsecond=0):
-        return replace(seen, context={**(told.context or {}), **(seen.context or {})})
+        return replace(
+            seen,
+            cause=seen.cause or told.cause,
+            context={**(told.context or {}), **(seen.context or {})},
+        )
     return replace(told, at=state.policy.calendar.local(told.at))
 
 
@@ -78,6 +101,7 @@ def _with_actions(finding: Finding, state: AlertState) -> Problem:
         accepted = from_seconds(max(state.accepted.get(finding.ref, ()), default=0))
         if accepted > finding.at:
             problem.is_accepted, problem.marks["accepted"] = True, _stamp(accepted, state)
+            problem.marks["acceptance"] = state.acceptances[finding.ref]._asdict()
         else:
             offered["accept"] = commands.accept_command(finding, policy)
     problem.marks["commands"] = offered
@@ -88,7 +112,7 @@ def mute_json(mute: Mute, state: AlertState) -> Json:
     calendar = state.policy.calendar
     begins = mute.begins and calendar.local(mute.begins)
     listed = replace(mute, begins=begins, until=calendar.local(mute.until)).to_json()
-    if mute.subject:  # a mute from `maintenance` can be ended only in the policy
+    if not mute.is_maintenance:  # that can be ended only in the policy
         listed["commands"] = {"unmute": commands.unmute_command(mute.pattern.text, state.policy)}
     return listed
 

@@ -16,11 +16,12 @@ def no_mute(finding: Finding) -> None:
 
 
 def with_mark(finding: Finding, mute_for: MuteFor) -> Finding:
+    """It has no owner, so that no callback mentions one."""
     if not finding.is_problem or not (mute := mute_for(finding)):
         return finding
     until = mute.until.astimezone(finding.at.tzinfo)
     mark = f"[muted until {until:%Y-%m-%d %H:%M} by {mute.actor}: {mute.reason}]"
-    return replace(finding, message=f"{mark} {finding.message}")
+    return replace(finding, message=f"{mark} {finding.message}", owner=None)
 
 
 def json_with_mark(finding: Finding, mute_for: MuteFor) -> Json:

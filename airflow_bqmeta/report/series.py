@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from airflow_bqmeta.checks.growth.describe import DailyLoad
+from airflow_bqmeta.checks.growth_description import DailyLoad
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import accumulate
 
-from airflow_bqmeta.checks.growth.describe import describe_growth
+from airflow_bqmeta.checks.growth_description import describe_growth
 from airflow_bqmeta.checks.lateness.due import describe_schedules
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar

@@ -11,6 +11,7 @@ from airflow_bqmeta.bigquery.errors import QUEUED, BigQueryError
 from airflow_bqmeta.incidents.events import MEMORY, Event, EventKind
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.time import from_micros
+from airflow_bqmeta.store.earlier_events import translated
 from airflow_bqmeta.store.table import Layout, RowBatch, StoredTable
 
 EVENTS = Layout(
@@ -38,26 +39,28 @@ _AS_TEXT = {"TIMESTAMP": "UNIX_MICROS({})", "JSON": "TO_JSON_STRING({})", "STRIN
 _COLUMNS = ", ".join(_AS_TEXT[EVENTS.columns[name].rstrip("!")].format(name) for name in _READ)
 
 
-def latest_events(table: StoredTable, policy: str, now: datetime) -> Iterator[Event]:
-    """The latest event of each subject that still matters."""
+def latest_events(
+    table: StoredTable, policy: str, now: datetime, until: datetime
+) -> Iterator[Event]:
+    """The latest event of each subject that still matters, of those stored by `until`."""
     sql = f"""\
 SELECT {_COLUMNS}
 FROM (
   SELECT {", ".join(_READ)},
     ROW_NUMBER() OVER (PARTITION BY subject_id ORDER BY event_at DESC, event_id) AS place
   FROM {sql_name(table.ref)}
-  WHERE event_at >= @since AND policy = @policy
+  WHERE event_at BETWEEN @since AND @until AND policy = @policy
 )
 WHERE place = 1 AND (expires_at IS NULL OR GREATEST(expires_at, event_at) > @expired)"""
     since, expired = now - MEMORY, now - _STAMP_MARGIN
     try:
-        return iter([*_events(table, sql, since=since, policy=policy, expired=expired)])
+        return iter([*_events(table, sql, policy, since=since, until=until, expired=expired)])
     except BigQueryError as error:
         if error.reason != QUEUED:
             raise
     latest: dict[str, Event] = {}
     for event in _listed_events(table, policy):
-        if event.at >= latest.get(event.subject_id, event._replace(at=since)).at:
+        if until >= event.at >= latest.get(event.subject_id, event._replace(at=since)).at:
             latest[event.subject_id] = event
     return (e for e in latest.values() if not e.expires_at or max(e.expires_at, e.at) > expired)
 
@@ -67,21 +70,55 @@ def _listed_events(table: StoredTable, policy: str) -> Iterator[Event]:
     for cells in table.bigquery.rows(table.ref):
         row = dict(zip(table.column_names, cells, strict=False))
         if row["policy"] == policy:
-            yield _event(*(row[name] for name in _READ))
+            yield translated(_event(*(row[name] for name in _READ)), policy)
 
 
-def endings_since(table: StoredTable, policy: str, since: datetime) -> Iterator[Event]:
+def endings_since(
+    table: StoredTable, policy: str, since: datetime, until: datetime
+) -> Iterator[Event]:
     sql = f"""\
 SELECT {_COLUMNS}
 FROM {sql_name(table.ref)}
-WHERE event_at >= @since AND policy = @policy AND kind = '{EventKind.RESOLVED}'
+WHERE event_at BETWEEN @since AND @until AND policy = @policy AND kind = '{EventKind.RESOLVED}'
 ORDER BY event_at, event_id"""
-    return _events(table, sql, since=since, policy=policy)
+    return _events(table, sql, policy, since=since, until=until)
 
 
-def _events(table: StoredTable, sql: str, **parameters: Any) -> Iterator[Event]:
-    rows = table.bigquery.query(sql, table.location, **parameters) if table.exists() else ()
-    return (_event(*row) for row in rows)
+def keep_incidents_view(table: StoredTable) -> None:
+    """As in the record, an incident that passed to another check is still one."""
+    sql = f"""\
+SELECT policy, target AS table_name, check_name,
+  IFNULL(JSON_VALUE(detail, '$.group'), event_id) AS group_id,
+  IF(JSON_VALUE(detail, '$.severity') = 'error' OR JSON_VALUE(detail, '$.gravity') = '3',
+    'error', 'warn') AS severity,
+  JSON_VALUE(detail, '$.message') AS message, opened_at, resolved_at,
+  JSON_VALUE(detail, '$.ending') AS ending,
+  TIMESTAMP_DIFF(IFNULL(resolved_at, CURRENT_TIMESTAMP()), opened_at, SECOND) AS duration_seconds,
+  JSON_VALUE(detail, '$.muted[0]') AS muted_by, JSON_VALUE(detail, '$.muted[1]') AS mute_reason,
+  JSON_VALUE(detail, '$.accepted[0]') AS accepted_by,
+  JSON_VALUE(detail, '$.accepted[1]') AS accept_reason
+FROM (
+  SELECT *, ROW_NUMBER() OVER (
+    PARTITION BY policy, target, began_under, opened_at
+    ORDER BY event_at DESC, check_name != began_under DESC
+  ) AS place
+  FROM (
+    SELECT *, IFNULL(JSON_VALUE(detail, '$.first_check'), check_name) AS began_under,
+      SAFE_CAST(JSON_VALUE(detail, '$.opened_at') AS TIMESTAMP) AS opened_at,
+      SAFE_CAST(JSON_VALUE(detail, '$.resolved_at') AS TIMESTAMP) AS resolved_at
+    FROM {sql_name(table.ref)}
+    WHERE check_name IS NOT NULL
+  )
+)
+WHERE place = 1 AND opened_at IS NOT NULL"""
+    table.keep_view("incidents", "One row for each incident.", sql)
+
+
+def _events(table: StoredTable, sql: str, policy: str, **times: Any) -> Iterator[Event]:
+    if not table.exists():
+        return iter(())
+    rows = table.bigquery.query(sql, table.location, policy=policy, **times)
+    return (translated(_event(*row), policy) for row in rows)
 
 
 def _event(*cells: Any) -> Event:

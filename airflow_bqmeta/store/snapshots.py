@@ -8,9 +8,9 @@ from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import history_start
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.time import from_millis, from_seconds, to_seconds
+from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.store.migration import ADDED_COLUMNS, migrate, rows_sql
-from airflow_bqmeta.store.table import FORMAT_LABEL, Layout, RowBatch, StoredTable
+from airflow_bqmeta.store.table import Layout, RowBatch, StoredTable
 
 SNAPSHOTS = Layout(
     "snapshots",
@@ -76,23 +76,11 @@ class SnapshotsTable(StoredTable):
         self.write(batch, location)
         if batch.rows:
             description = "One row per table and local day, from that day's last snapshot."
-            made = self._keep_view("daily", description, daily_sql(self.rows_sql, self._zone))
+            made = self.keep_view("daily", description, daily_sql(self.rows_sql, self._zone))
             self.outlived_by_view = bool(made and self.created and made < self.created)
         if "slice" in batch.kinds:
             description = "One row for each change to a partition or a shard."
-            self._keep_view("partitions", description, partitions_sql(self.rows_sql))
-
-    def _keep_view(self, name: str, description: str, sql: str) -> datetime | None:
-        """Gives the time when it was made, if ours was there already."""
-        ref, view = self.ref._replace(table=name), {"query": sql, "useLegacySql": False}
-        found = self.bigquery.find(ref)
-        if found is None:
-            self.create_beside(name, {"description": description, "view": view})
-        elif FORMAT_LABEL in found.get("labels", {}):
-            if found["view"]["query"] != sql:  # as when the time zone has changed
-                self.patch(ref, {"view": view})
-            return from_millis(found["creationTime"])
-        return None
+            self.keep_view("partitions", description, partitions_sql(self.rows_sql))
 
 
 def partitions_sql(rows: str) -> str:

@@ -187,6 +187,18 @@ class StoredTable:
         self._keep_for_ever(ref, made)
         return made
 
+    def keep_view(self, name: str, description: str, sql: str) -> datetime | None:
+        """Gives the time when it was made, if ours was there already."""
+        ref, view = self.ref._replace(table=name), {"query": sql, "useLegacySql": False}
+        found = self.bigquery.find(ref)
+        if found is None:
+            self.create_beside(name, {"description": description, "view": view})
+        elif FORMAT_LABEL in found.get("labels", {}):
+            if found["view"]["query"] != sql:  # as when the time zone has changed
+                self.patch(ref, {"view": view})
+            return from_millis(found["creationTime"])
+        return None
+
     def patch(self, ref: TableRef, changes: Json) -> None:
         from google.cloud.bigquery import Client
 

@@ -12,7 +12,9 @@ from airflow.providers.common.compat.sdk import DAG
 from airflow_bqmeta._airflow import publishing, results
 from airflow_bqmeta._airflow.provider_info import get_provider_info
 from airflow_bqmeta._airflow.waiting import Waiting
+from airflow_bqmeta._sandbox.slack import pings
 from airflow_bqmeta.dag_factory import monitoring_dag
+from airflow_bqmeta.destinations.task_messages import failure_message
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.findings import Finding, RunResult, Status, keep_all
@@ -24,7 +26,9 @@ from airflow_bqmeta.operators import BigQueryLoadCheckOperator as Load
 from airflow_bqmeta.operators import BigQueryMetadataSnapshotOperator as Snapshot
 from airflow_bqmeta.policy.arguments import Arguments
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.report.muted import with_mark
 from airflow_bqmeta.sensors import BigQueryFreshnessSensor, BigQueryGrowthSensor
+from tests.destinations.scripted import finding
 
 
 @pytest.mark.parametrize(
@@ -124,6 +128,13 @@ def test_five_thousand_findings_fit_the_xcom_and_hold_no_nan():
     findings, total = results.from_xcom(stored)
     assert (total, findings[0].observed) == (5000, {"rate": None, "range": [None]})
     assert len(findings) > 100
+
+
+def test_a_gates_callback_mentions_nobody_for_a_muted_table():
+    found = [finding(f"d.{name}", owner=owner) for name, owner in (("a", "U111"), ("b", "U222"))]
+    mute = Mute(Pattern("d.a"), found[0].at, "known", "me")
+    marked = [with_mark(own, lambda own: mute if own.ref.table == "a" else None) for own in found]
+    assert pings(failure_message(dag_id="dag", findings=marked).payload()) == {"U222"}
 
 
 def test_a_dags_callback_is_given_no_muted_finding():

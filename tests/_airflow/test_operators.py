@@ -266,7 +266,8 @@ def test_a_mute_passes_the_monitor_but_not_a_gate(airflow, tables, slack, beat, 
     gate = 'BigQueryFreshnessCheckOperator(task_id="gate", tables="d.old", max_age="6h")'
     run = airflow.run(f"{MONITOR}    {gate}")
     assert run.states == {"monitor": "success", "gate": "failed"}
-    assert sum("gate failed" in text for text in texts(slack)) == 1
+    [alert] = [text for text in texts(slack) if "gate failed" in text]
+    assert "[muted until" in alert and ": known]" in alert
     [problem] = run.xcom("monitor")["findings"]
     assert problem["muted"]["reason"] == "known"
     counts = run.xcom("monitor", "evidence")["problem_counts"]

@@ -93,7 +93,7 @@ def test_a_dataset_that_is_denied_for_101_days_and_then_deleted(cli, scene, sand
     sandbox.allow("p", "d")
     scene.drop("p.d")
     now = T0 + 103 * DAY + HOUR
-    assert cli("run", now=now).exit_code == 0 and "d.* is no longer checked" in heard()[0]
+    assert cli("run", now=now).exit_code == 0 and "d.* is no longer there" in heard()[0]
     assert cli.json("incidents", "--open", now=now)["incidents"] == []
     assert cli.json("report", now=now)["findings"] == []
 
@@ -150,6 +150,19 @@ def test_a_run_without_the_rule_leaves_its_incident_alone(cli, late, heard):
     cli("run", "--project", "p", now=T0 + HOUR)
     cli("run", now=T0 + 2 * HOUR)
     assert len(heard()) == 1
+    cli.policy()
+    for days in (1, 6, 8):
+        cli("run", now=T0 + days * DAY)
+        assert ["d.t is no longer checked" in text for text in heard()] == [True] * (days == 8)
+
+
+def test_a_mute_holds_for_every_file_of_a_policy(cli, late, heard):
+    other = other_policy(cli, "projects: [p]", LIMIT)
+    cli("run", *other, now=T0 - DAY)
+    cli("run", now=T0)
+    cli(*offered(heard()[-1]), *other, now=T0)
+    assert cli("run", now=T0 + DAY).exit_code == 0 and heard() == []
+    assert "p.d.t until" in cli("mute", "--list", now=T0).stdout
 
 
 def test_a_limit_that_is_loosened_is_no_recovery(cli, late, heard):
@@ -160,13 +173,10 @@ def test_a_limit_that_is_loosened_is_no_recovery(cli, late, heard):
     assert "passes now, under a changed rule" in text and "recovered" not in text
 
 
-@pytest.mark.parametrize(
-    "own", [["projects: [q]", LIMIT], ["projects: [p]", "exclude: d.t", LIMIT]]
-)
-def test_two_policies_with_no_name_leave_each_other_alone(cli, scene, late, heard, own):
+def test_two_policies_with_other_projects_leave_each_other_alone(cli, scene, late, heard):
     for name in ("q.d.t", "p.d.u"):
         scene.table(name, 1, T0 + 30 * DAY)
-    other = other_policy(cli, *own)
+    other = other_policy(cli, "projects: [q]", LIMIT)
     cli("run", now=T0 - DAY)
     cli("run", *other, now=T0 - DAY)
     cli("mute", "d.*", "--for", "20d", "--reason", "dev", *other, now=T0)
@@ -228,7 +238,7 @@ def test_an_offered_mute_hits_only_its_family_in_its_policy(cli, scene, heard):
     cli.policy({"tables": "d.*", "freshness": {"max_age": "6h"}}, name="shop")
     other = other_policy(cli, "projects: [p]", LIMIT)
     for name in ("events_20260607", "events_20260608", "events_payments"):
-        scene.table(f"p.d.{name}", 5, T0 - DAY)
+        scene.table(f"p.d.{name}", 5, T0 - DAY + ("pay" in name) * 15 * HOUR)
     cli("run", now=T0)
     command = offered(heard()[0])
     assert "covers 1 open incident" in cli(*command, *other, now=T0).stdout
@@ -335,6 +345,9 @@ def test_the_record_has_each_incident_and_each_tables_uptime(cli, scene, late):
         1,
     )
     assert record["incidents"][1] == {
+        "group": record["groups"][1]["group"],
+        "mute": None,
+        "accepted": None,
         "table": "p.d.t",
         "check": "freshness",
         "severity": "error",

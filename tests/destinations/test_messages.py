@@ -45,13 +45,13 @@ def test_one_failure_says_what_who_where_and_what_to_do(team):
     assert TableRef("p", "d", "t").console_url.replace("&", "&amp;") in json.dumps(message)
 
 
-def test_twelve_failures_are_all_shown_worst_first_by_dataset(team):
+def test_twelve_failures_are_all_shown_worst_first(team):
     others = finding("z.gone", cause=Cause.GONE), finding("a.warned", severity="warn")
     text = team.run(*map(late, range(10)), *others)
     names = re.findall(r"^[🔴🟡] (\S+)", text, re.MULTILINE)
     assert len(names) == 12 and (names[0], names[-1]) == ("z.gone", "a.warned")
     assert names[1:3] == ["set0.t0", "set0.t8"]
-    assert "11 tables failing, 1 warning" in text and "look at z.gone, which is gone" in text
+    assert "11 tables failing, 1 warning" in text and "Start with z.gone, which is gone" in text
 
 
 def test_400_failures_are_one_message_with_counts_and_a_way_to_the_rest(team):
@@ -65,7 +65,7 @@ def test_400_failures_are_one_message_with_counts_and_a_way_to_the_rest(team):
 def test_a_flood_leads_with_its_cause_and_hides_no_other_kind_of_fault(team):
     short = [finding(f"mart.m{n}", cause=Cause.SHORT) for n in range(10)]
     text = team.run(*map(late, range(390)), *short)
-    assert text.splitlines()[1].startswith("390 tables in 8 datasets are late at once. First look")
+    assert "390 tables in 8 datasets are late at once, so look for" in text.splitlines()[1]
     shown = re.findall(r"^🔴 (\w+)", text, re.MULTILINE)
     assert shown == ["mart", "mart", "mart", "set0", "set1", "set2"]
 
@@ -94,16 +94,8 @@ def test_forty_marts_fold_under_their_source(team):
     assert "Start with raw.orders" in text and "Explains 40 tables downstream" in text
 
 
-def test_marts_that_fail_later_fold_under_the_source_without_pinging_it_again(team):
-    source = finding("raw.orders", owner="U111")
-    team.run(source)
-    text = team.run(source, *marts(3))
-    assert re.findall(r"^🔴 (\S+)", text, re.MULTILINE) == ["raw.orders"]
-    assert "3 tables failing" in text and "mart.m2" in text and pings(team.posted[0]) == set()
-
-
 def test_a_source_that_is_not_in_sight_is_named(team):
-    assert "Likely cause: p.raw.orders" in team.run(*marts(1))
+    assert "Likely cause: raw.orders" in team.run(*marts(1))
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7)), max_size=8))

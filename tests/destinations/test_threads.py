@@ -71,7 +71,7 @@ def test_a_former_channel_hears_the_ending_if_it_can(team, slack, is_archived):
         slack.inject("channel_not_found", times=None, match="#old")
     team.run(ok(channel="#new"))
     assert [m.channel for m in team.posted] == ["#new", "#old"][: 2 - is_archived]
-    assert not team.delivery.error and team.state.remembered.popitem()[1].addresses == set()
+    assert not team.delivery.error and team.state.remembered.popitem()[1].addresses == []
 
 
 def test_a_renewed_token_repeats_nothing(team, slack, monkeypatch):

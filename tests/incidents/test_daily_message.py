@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from airflow_bqmeta.incidents.daily import last_summary_time
 from airflow_bqmeta.incidents.mutes import maintenance_mutes
-from airflow_bqmeta.incidents.runner import last_summary_time
 from airflow_bqmeta.model.findings import Grade
 from tests.builders import policy, utc
 from tests.destinations.scripted import finding
@@ -39,7 +39,8 @@ def test_one_message_holds_reminders_what_waited_and_what_passed_meanwhile(team)
     now = finding("d.open"), unusual("d.odd"), finding("d.brief", "ok")
     assert hours_with_a_message(team, *now, runs=22) == [9]
     text = team.slack.render(team.slack.messages[-1])
-    assert "1 warning, 1 still open, 1 recovered" in text and "Before that: was a bit low" in text
+    assert "2 warnings, 1 still open" in text and "Ended" not in text
+    assert "🟡 d.brief was a bit low (growth · seen Mon 1 Jun 11:00; it recovered)" in text
     assert text.index("🔴 d.open") < text.index("🟡 d.odd")
 
 

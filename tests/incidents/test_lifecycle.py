@@ -15,6 +15,7 @@ from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import Cause
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.patterns import Pattern
+from airflow_bqmeta.store.earlier_events import translated
 from benchmarks.alert_faults import POLICY, START, Killed, simulate
 from tests.destinations.scripted import bot, finding
 
@@ -78,10 +79,11 @@ def test_a_new_level_is_no_recovery(team):
     assert "new level" in text and "4,000 a day" in text and "recovered" not in text
 
 
-def test_an_accepted_table_that_learns_anew_is_at_a_new_level(team):
+def test_an_accepted_table_that_learns_anew_says_who_accepted_it_and_why(team):
     team.run(finding(check="freshness"))
-    team.log.append([team.state.accept(TableRef("p", "d", "t"), None, "me")])
-    assert "new level" in team.run(finding(status="learning", check="freshness"))
+    team.log.append([team.state.accept(TableRef("p", "d", "t"), "retired", "me")])
+    text = team.run(finding(status="learning", check="freshness"))
+    assert "d.t was accepted by me: retired" in text and "new level" not in text
 
 
 def test_a_stall_that_passes_to_freshness_is_one_fault(team):
@@ -159,7 +161,7 @@ def test_what_could_not_be_seen_stays_open(team, blindness):
     name, check = blindness
     team.run(finding())
     assert "d.t" not in team.run(finding(name, "unknown", check))
-    assert "not judged in this run" in team.run(finding(name, "unknown", check), hours=24)
+    assert "last checked Mon 1 Jun 01:00" in team.run(finding(name, "unknown", check), hours=24)
     text = team.run(finding())
     assert "can be checked again" in text and "failing" not in text.splitlines()[0]
 
@@ -282,7 +284,7 @@ def test_events_at_one_instant_keep_their_order():
     mute = Mute(Pattern("d.t"), START + timedelta(1), "why", "me")
     first = ledger.mute(mute)
     [second] = ledger.unmute([replace(mute, subject=first.subject_id)], "me")
-    later = load_state([second], START, POLICY, "")
+    later = load_state([second], START, POLICY)
     assert first.at < second.at < later.mute(mute).at
 
 
@@ -306,9 +308,9 @@ def test_format_1_is_read_and_nonsense_is_passed_over():
         Event(START, "muted", "c", "re:(", expires_at=START + timedelta(1)),
         Event(START, "accepted", "d", "no dots"),
     ]
-    ledger = load_state(events, START, POLICY, "")
+    ledger = load_state((translated(event, "default") for event in events), START, POLICY)
     [incident] = ledger.incidents
-    assert incident.told == {"slack": START} and incident.last_finding().cause is None
+    assert incident.told["slack"].at == START and incident.last_finding().cause is None
     assert (ledger.mutes, ledger.accepted) == ([], {})
 
 
@@ -346,6 +348,6 @@ def test_an_incident_is_read_after_a_loader_respelled_its_times_and_added_nulls(
         AlertState(START, POLICY).record(EventKind.OPENED, Incident.of(finding(), START)).detail
     )
     at = f"{START:%Y-%m-%d %H:%M:%S}+00"
-    stored |= {"opened_at": at, "owed": None, "told": {"slack": at, "webhook": None}}
-    ledger = load_state([Event(START, "notified", "a", "t", detail=stored)], START, POLICY, "")
-    assert [(i.opened_at, i.told) for i in ledger.incidents] == [(START, {"slack": START})]
+    stored |= {"opened_at": at, "flaps": None, "told": {"slack": {"at": at}, "webhook": None}}
+    ledger = load_state([Event(START, "notified", "a", "t", detail=stored)], START, POLICY)
+    assert [(i.opened_at, i.told["slack"].at) for i in ledger.incidents] == [(START, START)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_bqmeta.incidents import openings, state, upkeep
+from airflow_bqmeta.incidents import groups, news, state, told
 from benchmarks.alert_stories import tell_stories
 
 
@@ -12,9 +12,14 @@ def test_the_last_word_is_true_and_nothing_goes_untold():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("place", "name"),
-    [(openings, "_is_graver"), (upkeep, "_left_to_others"), (state.AlertState, "has_other_limits")],
+    ("place", "name", "answer"),
+    [
+        (told.Told, "lacks", False),
+        (state.AlertState, "has_rule_of", True),
+        (groups.Grouping, "place", "one group for all"),
+        (news.ToldOfGroups, "is_urgent", True),
+    ],
 )
-def test_the_stories_notice_a_rule_that_is_taken_out(monkeypatch, place, name):
-    monkeypatch.setattr(place, name, lambda *_: None)
+def test_the_stories_notice_a_rule_that_is_taken_out(monkeypatch, place, name, answer):
+    monkeypatch.setattr(place, name, lambda *_: answer)
     assert any(tell_stories([seed])[0] for seed in range(300))

@@ -36,7 +36,7 @@ def test_a_table_is_failing_because_of_its_source_only_while_that_fails():
     problem, _ = joined(told, replace(now, at=LATER, message="now"), source)
     assert (problem["message"], problem["context"]) == ("now", {"upstream": "p.raw.orders"})
     assert joined(told, now)[0]["context"] == {"mended": "p.raw.orders"}
-    assert Incident.of(told, OPENED).seeing(now).last_upstream == "p.raw.orders"
+    assert Incident.of(told, OPENED).seeing(now).upstream == "p.raw.orders"
 
 
 def test_a_failure_whose_incident_has_ended_since_is_no_problem():

@@ -118,7 +118,7 @@ class Reading:
         """Whether it found any that the run did not know. They are read at most once."""
         try:
             if self.plan.accepted is None and self.depth >= Depth.CHECK:
-                self.plan.accepted = EventLog(self.session).accepts()
+                self.plan.accepted = EventLog(self.session).read_only().accepted
                 return bool(self.plan.accepted)
         except ServiceError:  # reading the history says why
             pass

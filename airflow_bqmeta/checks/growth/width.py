@@ -40,6 +40,7 @@ def odd_widths(history: LoadHistory, loads: Series) -> Iterator[tuple[int, OddWi
     is_seen = (end > start) | (np.roll(days.watched[:, tables], -1, axis=0) & (DAY_NUMBERS == 0))
     yield from _judged(loads, tables, w.size[end] * is_seen, w.rows[end], False)
     adds = (history.loads.kind[tables] == Fill.APPENDED) & (start >= w.first[tables])
+    adds &= w.size[start] > 0  # an imported history may have no sizes
     added = (w.size[end] - w.size[start]) * adds
     yield from _judged(loads, tables, added, w.rows[end] - w.rows[start], True)
 

@@ -32,7 +32,7 @@ from airflow_bqmeta.checks.learning.stats import (
 from airflow_bqmeta.checks.learning.writes import Timeline, Writes
 from airflow_bqmeta.checks.targets import Batch, Target
 from airflow_bqmeta.model.calendar import Calendar, Days
-from airflow_bqmeta.model.states import MODIFIED
+from airflow_bqmeta.model.states import MODIFIED, States
 from airflow_bqmeta.model.time import DAY, HOUR, WEEK
 
 # By sensitivity: the least grace, and how many times its usual lateness a table gets on top.
@@ -101,7 +101,7 @@ def schedules(batch: Batch) -> dict[Target, Schedule]:
 
 def learn(targets: Sequence[Target]) -> list[Schedule]:
     """A backtest asks about one state at many moments; it is worked out once."""
-    keys = [(id(t.loads), t.ref, _accepted_while_late(t)) for t in targets]
+    keys = [(id(t.loads), t.ref, accepted_while_late(t, t.loads)) for t in targets]
     distinct = dict(zip(keys, targets, strict=True))
     if not distinct:
         return []
@@ -111,10 +111,10 @@ def learn(targets: Sequence[Target]) -> list[Schedule]:
     return [by_key[key] for key in keys]
 
 
-def _accepted_while_late(target: Target) -> int:
+def accepted_while_late(target: Target, loads: States) -> int:
     """When it was last accepted while late, or 0. Accepting a punctual load keeps the schedule."""
     for time in sorted(target.accepted, reverse=True):
-        written = np.unique(target.loads[target.loads[:, MODIFIED] <= time, MODIFIED])
+        written = np.unique(loads[loads[:, MODIFIED] <= time, MODIFIED])
         if len(written) < 2 or time - written[-1] > np.median(np.diff(written)):
             return time
     return 0

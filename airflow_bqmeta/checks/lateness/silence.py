@@ -27,6 +27,7 @@ from airflow_bqmeta.model.wording import count, duration
 
 TOGETHER = HOUR // 4
 SKIPPED_SHARE = 0.2  # a connector has tables that it leaves out of more of its runs than this
+CONNECTOR_CHANCE = 1e-3  # more than a table's, since a warehouse has few connectors
 
 SHORTEST = 5 * HOUR
 LEAST_GAPS = 12
@@ -182,16 +183,18 @@ def silences(batch: Batch) -> dict[Target, Silence]:
 
 
 def _has_stopped(history: LoadHistory, table: int, runs: Ints, patience: float) -> bool:
-    """An hourly connector is judged by the usual runs that it has missed."""
-    target = history.targets[table]
-    is_hourly = np.median(np.diff(runs)) < BUSY if runs[-1] - runs[0] >= WEEK else False
-    if not is_hourly or target.settings.freshness.days.kind != "all":
-        return _is_unlikely(history, table, runs, patience)
-    columns = np.tile(runs, (COLUMNS, 1))  # only the times are read
-    writes = Writes([target], columns, np.zeros_like(runs))
-    wall = Timeline(writes, history.calendar.wall_seconds(runs))
-    (longest,), _ = longest_by_chance(wall, recent_gaps(wall), history.dates.kinds)
-    return bool(0 < patience * longest < writes.now[0] - runs[-1])
+    """A connector that runs all day is judged by the usual runs that it has missed."""
+    target, longest = history.targets[table], 0
+    if runs[-1] - runs[0] >= WEEK and target.settings.freshness.days.kind == "all":
+        columns = np.tile(runs, (COLUMNS, 1))  # only the times are read
+        writes = Writes([target], columns, np.zeros_like(runs))
+        wall = Timeline(writes, history.calendar.wall_seconds(runs))
+        gaps, kinds = recent_gaps(wall), history.dates.kinds
+        (longest,), _ = longest_by_chance(wall, gaps, kinds, CONNECTOR_CHANCE)
+        if 0 < patience * longest < writes.now[0] - runs[-1]:
+            return True
+    is_hourly = longest and np.median(np.diff(runs)) < BUSY
+    return not is_hourly and _is_unlikely(history, table, runs, patience)
 
 
 def _is_unlikely(history: LoadHistory, table: int, times: Ints, patience: float) -> bool:

@@ -18,7 +18,9 @@ LEAST_SURPRISES, SURPRISE_SHARE = 2, 0.02  # of its writes; fewer were outages, 
 LEAST_CHANCE = 1e-5
 
 
-def longest_by_chance(wall: Timeline, gaps: Floats, kinds: DayKinds) -> tuple[Ints, Flags]:
+def longest_by_chance(
+    wall: Timeline, gaps: Floats, kinds: DayKinds, least: float = LEAST_CHANCE
+) -> tuple[Ints, Flags]:
     """That silence, or 0 for a slower table; and whether the table skips runs."""
     usual = median(gaps)
     longest, skips = np.zeros(len(usual), np.int64), np.zeros(len(usual), bool)
@@ -26,11 +28,14 @@ def longest_by_chance(wall: Timeline, gaps: Floats, kinds: DayKinds) -> tuple[In
     steps = (DAY / RUNS_A_DAY).searchsorted(0.85 * usual)
     for step in np.unique(steps[steps < len(RUNS_A_DAY)]).tolist():
         tables = np.flatnonzero(steps == step)
-        longest[tables], skips[tables] = _by_runs(wall, tables, int(RUNS_A_DAY[step]), kinds)
+        runs = int(RUNS_A_DAY[step])
+        longest[tables], skips[tables] = _by_runs(wall, tables, runs, kinds, least)
     return longest, skips
 
 
-def _by_runs(wall: Timeline, tables: Ints, runs: int, kinds: DayKinds) -> tuple[Ints, Flags]:
+def _by_runs(
+    wall: Timeline, tables: Ints, runs: int, kinds: DayKinds, least: float
+) -> tuple[Ints, Flags]:
     """Grids are of days, by runs, by tables. The last write ends the days that are past."""
     writes, step, shape = wall.writes, DAY // runs, (-1, runs, len(tables))
     last, steps = writes.last[tables], np.arange(1 - DAYS_BACK * runs, 1 + DAYS_AHEAD * runs)
@@ -57,4 +62,4 @@ def _by_runs(wall: Timeline, tables: Ints, runs: int, kinds: DayKinds) -> tuple[
     count = count_true(surprises[1:] & ~surprises[:-1])  # an outage counts once
     skips = count >= np.maximum(LEAST_SURPRISES, SURPRISE_SHARE * written.sum(axis=(0, 1)))
     chance = np.cumprod(1 - rate[DAYS_BACK:].reshape(-1, len(tables)), axis=0)
-    return (count_true(chance > LEAST_CHANCE) + 1) * step + step // 2, skips
+    return (count_true(chance > least) + 1) * step + step // 2, skips

@@ -39,7 +39,7 @@ class LoadHistory:
         self.dates = Dates(self.days, self.loads, self.calendar)
         self.weekdays = learn_weekdays(self.days, self.dates, self.loads.first, self.days.written)
         # A table that has days off may also take those around a holiday.
-        has_days_off = (count_by_weekday(self.loads.value > 0) == 0).any(axis=0)
+        has_days_off = (count_by_weekday(self.loads.value >= FEWEST_ROWS) == 0).any(axis=0)
         self.may_be_off = (self.dates.holiday_weight > 0) & has_days_off
         latest = np.array([target.last_accepted for target in targets])
         self.accepted_at: Ints = np.maximum(latest - writes.now + timing.now_at, -1)  # -1: never

@@ -78,14 +78,15 @@ def _mends(changes: Changes, place: int) -> bool:
 
 
 def is_hand_kept(target: Target) -> bool:
-    """Whether its creation and every change that we saw match jobs that were run by hand."""
-    jobs = target.jobs
-    if not jobs.by_hand or len(jobs.by_hand) < len(jobs.writes):
+    """Whether it was made by hand, and so was every change since the oldest job that we read."""
+    jobs, span = target.jobs, target.job_log and target.job_log.span(target.ref.project)
+    if not (span and jobs.by_hand) or len(jobs.by_hand) < len(jobs.writes):
         return False
     changes = Changes(target)
-    if not any(is_same_write(act, changes.states[0, CREATED]) for act in jobs.by_hand):
+    if not any(is_same_write(act, changes.states[-1, CREATED]) for act in jobs.by_hand):
         return False
     is_changed = np.diff(changes.states[:, [CREATED, ROWS, SIZE]], axis=0).any(axis=1)
+    is_changed &= changes.modified[1:] > span.since
     return all(changes.is_by_hand(place + 1) for place in np.flatnonzero(is_changed).tolist())
 
 

@@ -13,7 +13,7 @@ function tableName(name, site) {
 
 const isMuted = (group) => group.findings.every((finding) => finding.muted);
 
-// Groups findings by table, and puts those that a failing source explains under that source.
+// Gathers findings by table, and puts a table under the one that leads its group or explains it.
 function folded(findings) {
   const groups = new Map();
   for (const finding of findings) {
@@ -22,8 +22,8 @@ function folded(findings) {
   }
   function sourceOf(group) {
     const problems = group.findings.filter(isProblem);
-    const explained = problems.length && problems.every((finding) => finding.context?.upstream);
-    const source = explained && groups.get(problems[0].context.upstream);
+    const leads = problems.map((finding) => finding.under || (!finding.since && finding.context?.upstream));
+    const source = leads.length && leads.every(Boolean) && groups.get(leads[0]);
     return source && isMuted(source) === isMuted(group) ? source : undefined;
   }
   function rootOf(group) {
@@ -40,8 +40,8 @@ function folded(findings) {
     if (root === group) roots.push(group);
     else root.followers.push(group);
   }
-  const rank = (group) => Object.keys(STATUSES).indexOf(statusOf(group.findings[0]));
-  return roots.sort((a, b) => isMuted(a) - isMuted(b) || rank(a) - rank(b) || b.followers.length - a.followers.length);
+  const isOver = (group) => !isProblem(group.findings[0]) || Boolean(group.findings[0].accepted);
+  return roots.sort((a, b) => isMuted(a) - isMuted(b) || isOver(a) - isOver(b));
 }
 
 const joined = (parts, mark) => parts.filter(Boolean).map((part, i) => [i > 0 && mark, part]);
@@ -72,6 +72,8 @@ function recoveryStatement({ statement, until }, site) {
   return h("details.detail", h("summary", h("b", "The recovery statement"), limit), text, h("p.faint", "This copies the last good state into a new table. It has not been run."));
 }
 
+const decisionWords = ({ by, reason }) => [by && `by ${by}`, reason && `(${reason})`].filter(Boolean).join(" ");
+
 function findingBody(finding, site) {
   const { job, recovery, upstream, mended } = finding.context || {};
   const reach = reachWords(finding.context || {}, site);
@@ -82,7 +84,7 @@ function findingBody(finding, site) {
     h("p", h("span.check", finding.check), message),
     since && h("p.detail", since, finding.recovered && ". The last snapshot looks healthy; the next run will close it."),
     finding.muted?.reason && h("p.detail", h("b", "Muted "), `by ${finding.muted.by} until ${moment(finding.muted.until, site.at)}: ${finding.muted.reason}`),
-    finding.accepted && h("p.detail", h("b", "Accepted "), `on ${moment(finding.accepted, site.at)}. The next run ends its incident.`),
+    finding.accepted && h("p.detail", h("b", "Accepted "), `${decisionWords(finding.acceptance)} on ${moment(finding.accepted, site.at)}. The next run ends its incident.`),
     mended && h("p.detail", h("b", "Needs a rebuild: "), "its source ", tableName(mended, site), " has been repaired."),
     upstream && h("p.detail", h("b", "Because of "), tableName(upstream, site)),
     reach && h("p.detail", h("b", "Reaches "), reach),
@@ -93,7 +95,9 @@ function findingBody(finding, site) {
 
 function followerList(followers, site) {
   const line = (group) => h("li", { title: group.findings[0].message }, tableName(group.table, site), h("span.faint", ` · ${group.findings[0].message}`));
-  const summary = h("summary", h("b", `${plural(followers.length, "table")} downstream`), ` ${followers.length === 1 ? "is" : "are"} affected by this`);
+  const areBelow = followers.every((group) => group.findings[0].context?.upstream);
+  const [number, isOne] = [plural(followers.length, areBelow ? "table" : "more table"), followers.length === 1];
+  const summary = areBelow ? h("summary", h("b", `${number} downstream`), ` ${isOne ? "is" : "are"} affected by this`) : h("summary", h("b", number), ` ${isOne ? "has" : "have"} the same cause`);
   return h("details.detail.followers", { open: followers.length <= 3 && "" }, summary, inPages(`below ${followers[0].table}`, followers, 20, line, h("ul")));
 }
 
@@ -107,7 +111,7 @@ function findingCard(group, site) {
   }
   const status = site.waiting && statusOf(worst) === "fail" ? "waiting" : statusOf(worst) === "ok" && site.stale ? "old" : statusOf(worst);
   const heading = h("h3", badge(status), isMuted(group) && badge("muted"), tableName(group.table, site));
-  const body = h("div", heading, group.findings.map((finding) => findingBody(finding, site)), group.followers.length > 0 && followerList(group.followers, site), findingActions(group.findings, site));
+  const body = h("div", heading, worst.cause && h("p", h("b", `${worst.cause}.`)), group.findings.map((finding) => findingBody(finding, site)), group.followers.length > 0 && followerList(group.followers, site), findingActions(group.findings, site, group.followers));
   return h(`article.card.incident.${status}`, body, h("div.evidence", group.findings.map(missChart), site.has(group.table) && past));
 }
 

@@ -52,11 +52,14 @@ function moment(iso, now) {
 // The names under Etc/ have their sign the wrong way round for most readers.
 const zoneName = (zone, iso) => (/^(Etc\/GMT|[+-])/.test(zone) ? `UTC${iso.slice(19)}` : zone);
 
-function between(from, to) {
-  const minutes = Math.max(Math.floor((Date.parse(to) - Date.parse(from)) / 6e4), 0);
-  if (minutes < 60) return plural(minutes, "minute");
-  return minutes < 2880 ? plural(Math.floor(minutes / 60), "hour") : plural(Math.floor(minutes / 1440), "day");
+// As `duration` in model/wording.py writes it, so that the page and the terminal agree.
+function lasting(seconds) {
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  const parts = hours >= 48 ? [[Math.floor(hours / 24), "d"], [hours % 24, "h"]] : [[hours, "h"], [minutes % 60, "m"]];
+  return parts.filter(([size]) => size).map((part) => part.join("")).join(" ") || "under a minute";
 }
+
+const between = (from, to) => lasting(Math.max(Date.parse(to) - Date.parse(from), 0) / 1000);
 
 function summed(steps = []) {
   let total = 0;

@@ -33,7 +33,10 @@ async function newerData(data) {
 
 function sendAction(site, action) {
   const headers = { "Content-Type": "application/json", ...(site.csrf_token && { "X-CSRFToken": site.csrf_token }) };
-  return askText("action", { method: "POST", headers, body: JSON.stringify(action) });
+  return askText("action", { method: "POST", headers, body: JSON.stringify(action) }).catch((error) => {
+    const isLost = error instanceof TypeError || error instanceof DOMException || /^Airflow answered 5/.test(error.message);
+    throw isLost ? new Error("No answer came, so it may have been saved. Reload the page to see.") : error;
+  });
 }
 
 const chartsOf = (site, source, part) =>

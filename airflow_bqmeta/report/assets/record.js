@@ -2,22 +2,37 @@
 
 const uptimeOf = (table) => `${Math.floor(table.uptime * 1000) / 10}%`;
 
-// With `name`, it lists only that table's incidents.
+function stateWords({ ending, mute, accepted }) {
+  const state = accepted ? `Accepted ${decisionWords(accepted)}` : ending ? sentence(ending.replace("_", " ")) : "Open";
+  return [state, mute && `, muted ${decisionWords(mute)}`];
+}
+
+function recordTotal({ summary, tables }, site) {
+  const parts = [
+    summary.uptime !== null && `Uptime of ${plural(summary.watched, "table")}: ${uptimeOf(summary)}`,
+    `${plural(summary.incidents, "incident")} in ${plural(summary.groups, "group")}`,
+    summary.median_seconds_to_end !== null && `median time to a group's end: ${lasting(summary.median_seconds_to_end)}`,
+  ];
+  const worst = tables.slice(0, 3).map((own) => [tableName(own.table, site), ` (${uptimeOf(own)})`]);
+  return [h("p", joined(parts, " · ")), h("p.faint", "Failing longest: ", joined(worst, ", "))];
+}
+
+// It has a row for each group. With `name`, it lists that table's incidents.
 function recordCard(site, name) {
   if (!site.record) return null;
-  const byTable = new Map(site.record.tables.map((table) => [table.table, table]));
-  const incidents = site.record.incidents.filter((incident) => !name || incident.table === name);
+  const { incidents, groups, tables } = site.record;
+  const firsts = new Map(incidents.map((incident) => [`${incident.group} ${incident.table}`, incident]));
+  const rows = name ? incidents.filter((incident) => incident.table === name) : groups.map((group) => ({ ...firsts.get(`${group.group} ${group.tables[0]}`), ...group }));
   const title = "Incidents in the last 7 days";
-  if (!incidents.length) return card(title, h("p.faint", "No run recorded one."));
+  if (!rows.length) return card(title, h("p.faint", "No run recorded one."));
   const columns = [
-    ["Opened", (incident) => h("span.whole", moment(incident.opened_at, site.built))],
-    !name && ["Table", (incident) => tableName(incident.table, site)],
-    ["Check", (incident) => h("span.whole", incident.check, incident.severity === "warn" && " (warning)")],
-    ["Lasted", (incident) => h("span.whole", between(incident.opened_at, incident.resolved_at || site.record.summary.until))],
-    ["State", (incident) => h("span.whole", incident.ending ? sentence(incident.ending.replace("_", " ")) : "Open", incident.muted && " (muted)")],
-    !name && [">Uptime", (incident) => uptimeOf(byTable.get(incident.table))],
-    ["What was seen", (incident) => h("span.faint", incident.message)],
+    ["Opened", (row) => h("span.whole", moment(row.opened_at, site.built))],
+    !name && ["Table", (row) => [tableName(row.table, site), row.tables.length > 1 && ` and ${whole(row.tables.length - 1)} more`]],
+    ["Check", (row) => h("span.whole", row.check, row.severity === "warn" && " (warning)")],
+    ["Lasted", (row) => h("span.whole", lasting(row.duration_seconds))],
+    ["State", (row) => stateWords(row.resolved_at ? row : { mute: row.mute })],
+    ["What was seen", (row) => h("span.faint", row.cause || row.message)],
   ].filter(Boolean);
-  const uptime = name && h("p.faint", `Uptime: ${uptimeOf(byTable.get(name))}`);
-  return card(title, uptime, longGrid("record", columns.map(([label]) => label), incidents, (incident) => columns.map(([, cell]) => cell(incident))));
+  const total = name ? h("p.faint", `Uptime: ${uptimeOf(tables.find((own) => own.table === name))}`) : recordTotal(site.record, site);
+  return card(title, total, longGrid("record", columns.map(([label]) => label), rows, (row) => columns.map(([, cell]) => cell(row))));
 }

@@ -110,7 +110,7 @@ class Told:
             evidence, before = Evidence(result, lambda _: True), {i.key for i in state.incidents}
             list(open_incidents(state, evidence, []))
             self.opened += [day_of(i.opened_at) for i in state.incidents if i.key not in before]
-            for event in end_incidents(state, evidence):
+            for event in end_incidents(state, evidence, []):
                 self.endings.append((day_of(state.now), event.detail["ending"]))
                 if event.detail["ending"] == "recovered" and not state.incidents:
                     self.recovered_at.add(state.now)

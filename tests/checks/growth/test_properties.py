@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_bqmeta.checks.evaluate import evaluate
-from airflow_bqmeta.checks.growth.describe import describe_growth
+from airflow_bqmeta.checks.growth_description import describe_growth
 from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.policy.plan import Plan
 from tests.builders import backtest, last_targets, policy, snapshot, switching_off, table

@@ -51,6 +51,10 @@ class Cluster:
         self._settings = {}
         self.configure(began=self.began.isoformat())
         self.home.add_dags(Path(__file__).with_name("scenarios.py"))
+        self.policy_file = self.home.dags / "team.yaml"
+        self.policy_file.write_text(
+            "{projects: [team], rules: [{tables: 'd.*', freshness: {max_age: 6h}}]}"
+        )
         self.services = QuickServices(self.home, triggerer=True)
 
     def set_zone(self, midnight):

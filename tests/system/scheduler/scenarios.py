@@ -12,7 +12,7 @@ from airflow.providers.common.compat.sdk import DAG, task
 
 from airflow_bqmeta._airflow.compat import AIRFLOW_3, KEEPS_ASSET_STATE
 from airflow_bqmeta.notifications import SlackFailureNotifier, sla_alert
-from airflow_bqmeta.operators import BigQueryFreshnessCheckOperator
+from airflow_bqmeta.operators import BigQueryFreshnessCheckOperator, BigQueryMonitorOperator
 from airflow_bqmeta.sensors import BigQueryFreshnessSensor, BigQueryGrowthSensor
 from airflow_bqmeta.triggers import BigQueryTableUpdatedTrigger
 
@@ -79,6 +79,11 @@ with DAG("gated", **ONCE, default_args={"retries": 3, **TELL_SLACK}):
 
 with DAG("during_outage", **ONCE, default_args=TELL_SLACK):
     BigQueryFreshnessCheckOperator(task_id="gate", tables="p.raw.stale", max_age="6h")
+
+with DAG("monitored", schedule=None, start_date=BEGAN - DAY):
+    BigQueryMonitorOperator(
+        task_id="monitor", config=str(Path(__file__).with_name("team.yaml")), slack_conn_id="slack"
+    )
 
 with DAG("killed", **ONCE, default_args=TELL_SLACK):
 

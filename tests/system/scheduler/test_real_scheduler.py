@@ -1,6 +1,12 @@
 """What only a real scheduler and triggerer can show. The DAGs are in scenarios.py."""
 
+import os
+import re
+import shlex
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import psutil
 import pytest
@@ -54,6 +60,31 @@ def test_a_sensors_period_and_count_hold_across_midnight_and_clear(cluster):
     poke_both(rows=1010)
 
     assert cluster.wait_for_run("midnight") == cluster.wait_for_run("cleared") == "success"
+
+
+def test_the_mute_that_an_alert_offers_reaches_the_monitor_after_a_run_from_a_terminal(cluster):
+    def bqmeta(*words):
+        env = os.environ | {"BIGQUERY_EMULATOR_HOST": cluster.sandbox.url}
+        command = [
+            Path(sys.executable).with_name("bqmeta"),
+            *words,
+            "--config",
+            cluster.policy_file,
+        ]
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+
+    cluster.scene.table("team.d.t", rows=10, modified=cluster.began - timedelta(hours=12))
+    assert bqmeta("run").returncode == 1
+    cluster.wait_until(lambda: cluster.home.runs("gated"), "the DAGs to be known")
+    cluster.trigger("monitored", "before")
+    assert cluster.wait_for_run("monitored") == "failed"
+    said = "\n".join(map(cluster.slack.render, list(cluster.slack.messages)))
+
+    assert bqmeta(*shlex.split(re.search(r"bqmeta (mute team\..*)", said)[1])).returncode == 0
+
+    cluster.trigger("monitored", "after")
+    assert cluster.wait_for_run("monitored", 2) == "success"
+    assert bqmeta("run").returncode == 0 and "team.d.t until" in bqmeta("mute", "--list").stdout
 
 
 def test_a_bare_sensor_waits_for_a_write_in_its_dags_day(cluster):
