@@ -11,7 +11,6 @@ import os
 import resource
 import subprocess
 import sys
-import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def main():
     with (
         BigQuerySandbox() as sandbox,
         SlackStandIn() as slack,
-        tempfile.TemporaryDirectory() as own,
+        TemporaryDirectory() as own,
     ):
         env = {"BIGQUERY_EMULATOR_HOST": sandbox.url, "BQMETA_SLACK_WEBHOOK_URL": slack.webhook_url}
 

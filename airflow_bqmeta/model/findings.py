@@ -146,7 +146,7 @@ class Finding:
     symptom: Symptom | None = Symptom.LACK  # None if it harms no table downstream
     is_own_fault: bool = False  # its inputs show that no failure upstream explains it
     is_emptied: bool = False
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[Origin, ...] = field(default=(), compare=False)
     can_accept: bool = False
     could_fail: bool = True  # or else nothing was asked of the table, which is no `ok`
     is_scratch: bool = False  # of a scratch table, so it is only counted

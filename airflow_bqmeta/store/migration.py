@@ -1,4 +1,4 @@
-"""Opens what earlier releases stored. No other code knows of their layouts.
+"""Opens the history that earlier releases stored. No other code knows of its layouts.
 
 Both are labelled 1. The migration changes no row: it adds the columns of format 2 and sets the
 label, in one request, and each read translates the earlier rows. So it is safe to kill and to run

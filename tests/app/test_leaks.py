@@ -67,7 +67,8 @@ def test_an_error_that_an_earlier_release_stored_is_masked(cli, scene, slack, sa
     state = log.read()
     [incident] = state.incidents
     old = replace(incident, message=incident.message.replace("boom", ERROR))
-    log.append([state.record(EventKind.OPENED, old)])
+    event, told = state.record(EventKind.OPENED, old), dict.fromkeys(old.told, str(NOW))
+    log.append([event._replace(detail=event.detail | {"group": None, "told": told})])
     assert old.message.replace("Ann Lee", "***") in page(cli, NOW + 2 * HOUR)
     sandbox.deny("p", right="bigquery.jobs.listAll")  # so the reminder is of the stored message
     cli("run", now=NOW + 2 * DAY)

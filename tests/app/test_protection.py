@@ -91,7 +91,9 @@ def test_a_limit_that_is_taken_away_is_no_recovery(cli, scene):
     cli("run", now=LATER)
     cli.policy()
     cli("run", now=LATER + HOUR)
-    assert endings(cli, LATER + HOUR) == [("freshness", "retired")]
+    assert endings(cli, LATER + HOUR) == [("freshness", None)]
+    cli("run", now=LATER + 7 * DAY)
+    assert endings(cli, LATER + 7 * DAY) == [("freshness", "retired")]
 
 
 def test_a_silence_with_no_schedule_fails_until_a_write_comes(cli, scene):

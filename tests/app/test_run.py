@@ -55,7 +55,7 @@ def test_an_incident_from_opening_to_recovery(cli, scene, slack, heard):
     assert len(slack.heartbeats) == 3
     manual = (Path(__file__).parents[2] / "docs/reference/history.md").read_text(encoding="utf-8")
     sql = re.findall(r"```sql(.*?)```", manual, re.DOTALL)[-1].replace("acme-prod", "p")
-    assert scene.query(sql) == [{"target": "p.d.t", "check_name": "freshness", "incidents": 1}]
+    assert scene.query(sql) == [{"table_name": "p.d.t", "faults": 1, "hours": 2.0}]
 
 
 def test_the_first_run_is_one_summary_and_a_quiet_one_costs_two_requests(
@@ -267,7 +267,7 @@ def test_mute_list_and_unmute(cli, slack):
         ("mute q.d.t --for 2d --reason x", "not in the policy"),
         ("unmute d.t", "Nothing is muted"),
         ("accept d.T", "case-sensitive"),
-        ("accept d.*", "not a watched table"),
+        ("accept e.*", "no watched table"),
         ("watchdog --max-age 3", "--max-age"),
     ],
 )
@@ -291,14 +291,14 @@ def test_accept_ends_an_incident_as_a_new_level(cli, scene, heard):
     assert "still says" not in cli("accept", "d.t", now=T0 + 2 * HOUR).stdout
     assert cli("check", now=T0 + 2 * HOUR).exit_code == 0
     assert cli("run", now=T0 + 3 * HOUR).exit_code == 0
-    assert "new level" in heard()[1]
+    assert "was accepted by" in heard()[1]
 
 
 def test_accept_takes_a_shard_for_its_family_and_says_what_still_fails(cli, scene):
     scene.table("p.d.events_20260601", 5, T0 - DAY)
-    assert "freshness check still says" in cli("accept", "d.events_20260601", now=T0).stdout
-    accepted = EventLog(session()).read().accepted
-    assert accepted == {("p", "d", "events_*"): [int(T0.timestamp())]}
+    said = cli("accept", "d.events_20260601", now=T0).stdout
+    assert "freshness check of p.d.events_* still says" in said
+    assert EventLog(session()).read().accepted == {}
 
 
 def test_the_watchdog_posts_once_when_snapshots_stop_and_when_they_resume(cli, slack, heard):

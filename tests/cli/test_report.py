@@ -43,7 +43,7 @@ def test_the_history_a_csv_check_and_explain_all_say_the_same(recorded):
     assert (data["excluded"], data["stale"], data["at"]) == (1, False, LAST.isoformat())
 
     def said(findings):
-        return [(f["table"], f["check"], f["message"]) for f in findings]
+        return sorted((f["table"], f["check"], f["message"]) for f in findings)
 
     assert said(data["problems"]) == said(recorded.json("check", now=LAST)["findings"])
     explained = recorded.json("explain", "raw_app.payments", now=LAST)

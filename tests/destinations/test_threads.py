@@ -86,7 +86,7 @@ def test_another_teams_cause_leaves_a_channel_its_own_figures_and_commands(team)
     team.run(finding("raw.o", channel="#eng", owner="U111"), mart)
     [message] = [m for m in team.posted if m.channel == "#bi"]
     text = render(message)
-    assert "mart.m added 7 rows" in text and "Likely cause: p.raw.o" in text
+    assert "mart.m added 7 rows" in text and "Likely cause: raw.o" in text
     assert "mute p.mart.m " in text and "mute p.raw" not in text and not pings(message)
 
 

@@ -80,10 +80,12 @@ def test_a_table_of_her_cron_job_pages(team):
     assert severity(team) == "error"
 
 
-def test_a_change_with_no_job_shows_another_writer(team):
+@pytest.mark.parametrize(("days_ago", "expected"), [(31, "warn"), (0, "error")])
+def test_a_change_with_no_job_shows_another_writer_where_jobs_were_read(team, days_ago, expected):
     emptied(team)
-    team.daily(COHORT, days=[31], write=lambda *_: None)  # it was there before her first job
-    assert severity(team) == "error"
+    team.daily(COHORT, days=[days_ago], write=lambda *_: None)
+    team.ask(at("10:00"))
+    assert severity(team) == expected
 
 
 def analysts_month(team):

@@ -22,7 +22,7 @@ COMMANDS = {
     "backtest": f"--history --only --all {COMMON} {CSV}",
     "history export": f"--partitions {COMMON}",
     "history import": f"--skip-overlap {COMMON} {CSV}",
-    "incidents": f"--since --open --tables {COMMON}",
+    "incidents": f"--since --until --severity --open --tables {COMMON}",
     "mute": f"--for --from --until --only --policy --reason --by --list {COMMON}",
     "unmute": f"--policy --by {COMMON}",
     "accept": f"--policy --reason --by {COMMON}",
