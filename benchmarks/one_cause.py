@@ -13,6 +13,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.scene import Scene

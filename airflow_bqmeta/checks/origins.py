@@ -76,9 +76,9 @@ def _of_job(shown: dict[str, str], target: Target) -> Iterator[Origin]:
         return
     at, when = to_seconds(job.last_active), target.moment(job.last_active)
     if job.invocation:
-        yield Origin(f"dbt {job.invocation}", 0, f"One dbt run had these faults, around {when}")
+        yield Origin(f"dbt {job.invocation}", 0, f"One dbt run built these tables, around {when}")
     elif job.dag:
-        yield Origin(f"DAG {job.dag}", at, f"The DAG {job.dag} had these faults, around {when}")
+        yield Origin(f"DAG {job.dag}", at, f"The DAG {job.dag} wrote these tables, around {when}")
     elif job.is_by_person:
         yield Origin(f"by {job.user}", at, f"{job.user} changed these tables, around {when}")
     yield Origin(f"job {job.id}")

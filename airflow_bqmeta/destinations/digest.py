@@ -160,7 +160,8 @@ class _Writer:
         for finding in in_full:
             update = self._updates[finding.ref, finding.check]
             name, note = self._name(finding.ref), self._note(update)
-            yield finding_line(finding, name, note, has_owner=has_owners)
+            line = finding_line(finding, name, note, has_owner=has_owners)
+            yield line if finding is group.finding else f"↳ {line}"
             if is_new:
                 is_brief = update.has_waited and not finding.harm
                 yield from detail_lines(finding, has_reach=not cause, is_brief=is_brief)

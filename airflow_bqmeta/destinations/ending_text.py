@@ -107,7 +107,7 @@ def with_endings(post: Post, updates: Sequence[IncidentUpdate]) -> Post:
         title = re.sub(r"^\S+ \*(.*)\*(?s:.*)", r"⚪ *Ended.* ~\1~", title)
     for update in updates:
         link, check = re.escape(table_link(update.incident.ref)), update.incident.began_under
-        line = re.compile(rf"^\S+(?= {link} .*\({check} ·)", re.MULTILINE)
+        line = re.compile(rf"(?:^|(?<=^↳ ))[^\s↳]+(?= {link} .*\({check} ·)", re.MULTILINE)
         rest = [line.sub(_icon(update), block) for block in rest]
     status = f"{_STATUS_MARK}{listed(post.ended)}. The thread has the details."
     return replace(post, blocks=(title + status, *rest))

@@ -203,10 +203,17 @@ def regular_times(times: Sequence[int], *, by_days: bool = True) -> set[int]:
         nearest = sorted(around, key=lambda other: abs(other - day))[1 : NEAREST_DAYS + 1]
         # Among many jobs in a day, one is near by chance.
         near = max(SAME_TIME_OF_DAY // counts[day], SAME_TIME_OF_DAY // 10)
-        same = sum(_has_near(times, at + (other - day) * DAY, near) for other in nearest)
-        if same >= max(2, len(nearest) - 1):
+        same = [other for other in nearest if _has_near(times, at + (other - day) * DAY, near)]
+        if len(same) >= max(2, len(nearest) - 1) and _are_evenly_spaced([day, *same]):
             timed.add(at)
     return found | timed if 3 * len(found | timed) >= len(times) else found
+
+
+def _are_evenly_spaced(days: Sequence[int]) -> bool:
+    """A person may work at one time of day by chance, but weeks apart no schedule is so uneven."""
+    gaps = np.diff(sorted(days))
+    cycles = gaps / gaps.min()
+    return bool(gaps.max() <= 8 or (np.abs(cycles - np.rint(cycles)) <= 0.12).all())
 
 
 def _has_near(times: Sequence[int], at: int, near: int) -> bool:

@@ -83,7 +83,7 @@ def test_serve_runs_on_loopback_until_ctrl_c(tmp_path, temporary):
         assert requests.get(f"{url}/api/v2/dags").status_code == 401
         login = requests.post(f"{url}/auth/token", json={"username": name, "password": password})
         assert login.json()["access_token"]
-        assert printed("now watching 25 tables")
+        assert printed("now watching 26 tables")
         family = demo.family()
         ids = {member.pid for member in family}
         listening = [c for c in psutil.net_connections() if c.pid in ids and c.status == "LISTEN"]

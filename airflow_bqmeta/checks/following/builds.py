@@ -26,7 +26,7 @@ class Following(NamedTuple):
     written: Ints  # for each build
     seen: Ints
     is_apart: Flags  # it is judged by another rule, as a purge by habit or a person's work is
-    is_behind: bool  # an input has had a load since the latest build
+    is_behind: bool  # the latest build came before an input's load, and not long before
 
     def is_mismatch(self, build: int) -> bool:
         """A build that puts right what those just before it had wrong is none."""
@@ -78,8 +78,10 @@ def following(target: Target, own: Source, inputs: dict[TableRef, Source]) -> Fo
     followed = [refs[place] for place in fit.inputs]
     sources = (inputs[ref] for ref in followed)
     was_idle = target.loads[-1, MODIFIED] > written[-1] + HOUR  # a later write changed nothing
+    soon = written[-1] + (np.inf if was_idle else np.median(np.diff(written)) / 2)
     is_behind = any(
-        source.held.written[-1] > written[-1] and (was_idle or not source.is_written_all_day)
+        ((written[-1] < source.held.written) & (source.held.written < soon)).any()
+        and (was_idle or not source.is_written_all_day)
         for source in sources
     )
     return Following(followed, fit, written, seen, is_apart, is_behind)

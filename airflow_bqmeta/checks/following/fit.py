@@ -130,7 +130,7 @@ def _ranges(
     is_exact = bool(scale <= ROW_FOR_ROW)
     ratio, moves = float(np.exp(np.median(used[-RECENT:]))), np.zeros(len(times))
     size = np.median(np.abs(rows[is_used]))
-    spread = 0.0
+    spread = float(scale)  # rounding, where it is exact
     if not is_exact:
         is_usual = np.abs(residuals) < 4 * scale
         counts = np.bincount(weekdays[is_usual], minlength=7)

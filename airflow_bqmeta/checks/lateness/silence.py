@@ -39,6 +39,7 @@ IDLE_PACE = 0.03  # how fast time counts in an hour that has never had a write
 class Connector(NamedTuple):
     tables: list[int]
     runs: Ints  # epoch seconds
+    skips: bool = False  # it leaves out tables whose source has not changed
 
     def missed(self, times: Ints) -> Ints:
         """The connector's runs that left a table out, at the table's usual hours and weekdays."""
@@ -67,6 +68,11 @@ class Connectors:
                 self._datasets[_key(target)].append(table)
 
     def of(self, table: int) -> Connector | None:
+        loader = self.loader_of(table)
+        return loader if loader and loader.skips else None
+
+    def loader_of(self, table: int) -> Connector | None:
+        """The tables that are written together with it, whether or not any is ever left out."""
         key = _key(self._history.targets[table])
         if key not in self._found:
             self._found[key] = self._find(self._datasets[key])
@@ -88,7 +94,7 @@ class Connectors:
         every = np.sort(np.concatenate(list(times.values())))
         found = Connector(list(times), every[np.diff(every, prepend=0) > 2 * TOGETHER])
         skipping = sum(found.skipped_share(own) > SKIPPED_SHARE for own in times.values())
-        return found if skipping >= max(2, SKIPPED_SHARE * len(times)) else None
+        return found._replace(skips=skipping >= max(2, SKIPPED_SHARE * len(times)))
 
 
 def connectors_of(batch: Batch) -> Connectors | None:
@@ -170,20 +176,21 @@ def silences(batch: Batch) -> dict[Target, Silence]:
     }
     is_irregular = history.timing.frequent | ~(history.loads.judged & history.weekdays.flawless)
     asked = np.flatnonzero(is_quiet & is_irregular & (writes > 2)).tolist()
-    for tables, runs in {id(c): c for t in asked if (c := connectors.of(t))}.values():
-        if is_quiet[tables].all() and _has_stopped(
-            history, tables[0], runs, patience[tables].max()
-        ):
+    is_written = 2 * (w.modified[w.last] - since) > w.now - since
+    for loader in {id(c): c for t in asked if (c := connectors.loader_of(t))}.values():
+        tables = loader.tables
+        if is_quiet[tables].all() and _has_stopped(history, loader, patience[tables].max()):
             others |= dict.fromkeys(tables, len(tables) - 1)
+            is_written[tables] &= w.modified[w.last[tables]] > loader.runs[-1] + 2 * TOGETHER
     streams = np.flatnonzero(is_quiet & history.timing.continuous & ~history.timing.frequent)
     stopped = streams[_usually_fresh_by_now(history, streams, patience[streams])]
     others |= dict.fromkeys(stopped.tolist(), 0)
-    is_written = 2 * (w.modified[w.last] - since) > w.now - since
     return {targets[t]: Silence(int(since[t]), bool(is_written[t]), n) for t, n in others.items()}
 
 
-def _has_stopped(history: LoadHistory, table: int, runs: Ints, patience: float) -> bool:
-    """A connector that runs all day is judged by the usual runs that it has missed."""
+def _has_stopped(history: LoadHistory, loader: Connector, patience: float) -> bool:
+    """A loader that runs all day is judged by the usual runs that it has missed."""
+    (table, *_), runs, skips = loader
     target, longest = history.targets[table], 0
     if runs[-1] - runs[0] >= WEEK and target.settings.freshness.days.kind == "all":
         columns = np.tile(runs, (COLUMNS, 1))  # only the times are read
@@ -194,7 +201,7 @@ def _has_stopped(history: LoadHistory, table: int, runs: Ints, patience: float) 
         if 0 < patience * longest < writes.now[0] - runs[-1]:
             return True
     is_hourly = longest and np.median(np.diff(runs)) < BUSY
-    return not is_hourly and _is_unlikely(history, table, runs, patience)
+    return skips and not is_hourly and _is_unlikely(history, table, runs, patience)
 
 
 def _is_unlikely(history: LoadHistory, table: int, times: Ints, patience: float) -> bool:

@@ -3,8 +3,8 @@
 const uptimeOf = (table) => `${Math.floor(table.uptime * 1000) / 10}%`;
 
 function stateWords({ ending, mute, accepted }) {
-  const state = accepted ? `Accepted ${decisionWords(accepted)}` : ending ? sentence(ending.replace("_", " ")) : "Open";
-  return [state, mute && `, muted ${decisionWords(mute)}`];
+  const state = accepted ? "Accepted" : ending === "lapsed" ? "Ended" : ending ? sentence(ending.replace("_", " ")) : "Open";
+  return [h("span.whole", state, mute && " (muted)"), [accepted, mute].map((own) => own && h("p.faint", decisionWords(own)))];
 }
 
 function recordTotal({ summary, tables }, site) {

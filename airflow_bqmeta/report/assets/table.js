@@ -25,7 +25,8 @@ function tableFacts(table, site) {
 
 function recentLoads(table) {
   const badge = (load) => (load.warned ? h("span.badge.warn", icon("warn"), "Unusual") : h("span.badge.fail", icon("fail"), "Failed"));
-  const verdict = (load) => (load.failed ? badge(load) : load.range ? "In range" : "Not judged");
+  const passed = ({ value, range }) => (range[0] <= value && value <= range[1] ? "In range" : "Accepted or explained");
+  const verdict = (load) => (load.failed ? badge(load) : load.range ? passed(load) : "Not judged");
   const span = (range) => (range ? `${whole(range[0])} to ${whole(range[1])}` : "–");
   const rows = loadsOf(table).slice(-RECENT_LOADS).reverse().map((load) => [
     longDay(load.day),

@@ -173,6 +173,16 @@ def test_a_mart_that_was_built_before_its_source_came_does_not_pass_by_it():
     assert w.told().own_errors(MART) == [40]
 
 
+def test_a_mart_that_passed_on_a_repair_is_quiet_until_its_next_build():
+    w = Warehouse({MART: [SOURCE]})
+    for day in range(50):
+        w.add(SOURCE, at(day, 3), w.busy(day) + {40: 9000, 43: -9000}.get(day, 0))
+        w.look(day, 4)
+        w.hold(MART, at(day, 6), w.rows(SOURCE), is_remade=True)
+        w.look(day)
+    assert w.told().own_errors(MART) == []
+
+
 def test_it_follows_through_views_and_around_a_cycle():
     inputs = {MART: ["staging.v", "marts.kpi"], "staging.v": [SOURCE], "marts.kpi": [MART]}
     w = Warehouse(inputs)

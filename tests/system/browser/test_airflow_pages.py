@@ -158,7 +158,7 @@ def test_slack_the_log_the_tab_and_the_page_count_alike(page, show):
     else:
         page.goto(page.get_by_role("link", name="Findings").evaluate("link => link.href"))
     tab = page.frame_locator("iframe") if AIRFLOW_3 else page
-    counts = re.compile("13 tables are failing, from 10 causes2 warnings")
+    counts = re.compile("14 tables are failing, from 9 causes2 warnings")
     expect(tab.locator(".banner")).to_contain_text(counts)
     tab.get_by_role("button", name="Show more").click()
     expect(tab.locator(".incident:has(.miss)")).to_have_count(13)
@@ -206,10 +206,10 @@ def test_mute_unmute_and_accept_are_recorded_under_the_users_name(page, show):
         expect(view.locator("dialog")).to_have_count(0)
 
     press("Mute", "analytics_web.events_*")
-    expect(view.locator(".banner")).to_contain_text("12 tables are failing")
+    expect(view.locator(".banner")).to_contain_text("13 tables are failing")
     expect(view.locator(".card:has(> h2:text-is('Mutes'))")).to_contain_text("<b>Mute</b>admin")
     press("Unmute", "analytics_web.events_[*]")
-    expect(view.locator(".banner")).to_contain_text("13 tables are failing")
+    expect(view.locator(".banner")).to_contain_text("14 tables are failing")
     press("Accept", "raw_app.coupons")
     expect(view.locator(".banner")).to_contain_text("1 accepted")
     sql = """SELECT kind, actor, JSON_VALUE(detail, '$.reason') FROM `acme-prod.bqmeta.events`

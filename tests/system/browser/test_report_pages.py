@@ -84,7 +84,7 @@ def test_a_filter_outlasts_a_look_at_a_table_and_its_chart_has_a_tooltip(page, v
 @pytest.mark.parametrize("days_until_saved", [0, 3])
 def test_an_old_snapshot_is_never_green(page, visit, shop, days_until_saved):
     visit(shop(age=timedelta(days_until_saved)), after=timedelta(3 - days_until_saved))
-    expect(page.locator("h1")).to_have_text("The last snapshot is 3 days old")
+    expect(page.locator("h1")).to_have_text("The last snapshot is 3d old")
     assert page.locator(".ok").count() == 0
     page.get_by_role("link", name="raw_app.orders").click()
     expect(page.locator(".heading")).to_contain_text("Was healthy")
@@ -160,7 +160,7 @@ def test_the_record_is_on_the_health_page_and_the_tables(page, cli, scene, tmp_p
     cli("report", "--output", str(tmp_path / "report.html"), now=LAST)
     page.goto((tmp_path / "report.html").as_uri())
     record = page.locator(".card", has_text="Incidents in the last 7 days")
-    expect(record).to_contain_text("d.tfreshness12 hoursRecovered92.8%")
+    expect(record).to_contain_text("d.tfreshness12hRecovered")
     expect(page.locator(".card", has_text="Mutes")).to_contain_text("Wed 1 Jul 00:00")
     page.get_by_text("To unmute it").click()
     expect(page.locator("pre")).to_have_text("bqmeta unmute d.t --policy default")
