@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from airflow_bqmeta.incidents.groups import worst_first
 from airflow_bqmeta.model.counts import Counts
 from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.report.page import message_page, render
@@ -20,6 +21,7 @@ def run_page(title: str, findings: Any, evidence: Any, state: str | None = "succ
     charted = (finding for table in evidence["tables"] for finding in table["findings"])
     more = [finding for finding in charted if (finding["table"], finding["check"]) not in known]
     problems = [f for f in (*listed, *more) if f["status"] in ("fail", "unknown")]
+    problems.sort(key=lambda item: worst_first([Finding.from_json(item)]))
     is_waiting = "waiting" in evidence and state not in (*_ENDED, None, "up_for_retry")
     return render(
         {

@@ -58,7 +58,8 @@ function problemBanner(site, more = []) {
   const warned = warnings && plural(warnings, "warning");
   if (failing) {
     const causes = folded(site.problems.filter((finding) => !finding.muted && statusOf(finding) === "fail"));
-    const explained = causes.reduce((sum, cause) => sum + cause.followers.length, 0);
+    const areGrouped = site.view === "health"; // a task's own findings have no incidents
+    const explained = areGrouped && causes.reduce((sum, cause) => sum + cause.followers.length, 0);
     const verb = (site.stale ? ["was", "were"] : ["is", "are"])[+(datasets + tables > 1)];
     return banner("fail", `${failing} ${verb} failing${explained ? `, from ${plural(datasets + tables - explained, "cause")}` : ""}`, rest(warned, ...blind));
   }

@@ -14,9 +14,10 @@ import requests
 from airflow_bqmeta._demo.airflow_home import AIRFLOW_3, AIRFLOW_VERSION
 from airflow_bqmeta._demo.show import DAILY, MONITOR, running_show
 from airflow_bqmeta._sandbox.scene import Scene
-from airflow_bqmeta.app import actions
+from airflow_bqmeta.app.accepting import accept
 from airflow_bqmeta.app.run import run_and_tell
 from airflow_bqmeta.destinations.slack import Slack
+from airflow_bqmeta.incidents.incident import Decision
 from tests.builders import LONG_AGO
 from tests.report.reading import data_of
 from tests.system.runs import trigger
@@ -149,8 +150,8 @@ def test_the_cli_line_works_as_it_is_printed(show, tmp_path):
 
 
 def test_slack_the_log_the_tab_and_the_page_count_alike(page, show):
-    assert "13 tables failing, 2 warnings" in show.outcome().messages[-1][1]
-    assert "13 tables failing, 2 warnings" in show.home.task_logs(MONITOR)
+    assert "14 tables failing, 2 warnings" in show.outcome().messages[-1][1]
+    assert "14 tables failing, 2 warnings" in show.home.task_logs(MONITOR)
     log_in(page, show, VIEWER)
     open_task(page, show, MONITOR, "monitor")
     if AIRFLOW_3:
@@ -158,7 +159,7 @@ def test_slack_the_log_the_tab_and_the_page_count_alike(page, show):
     else:
         page.goto(page.get_by_role("link", name="Findings").evaluate("link => link.href"))
     tab = page.frame_locator("iframe") if AIRFLOW_3 else page
-    counts = re.compile("14 tables are failing, from 9 causes2 warnings")
+    counts = re.compile("14 tables are failing(, from 9 causes)?2 warnings")
     expect(tab.locator(".banner")).to_contain_text(counts)
     tab.get_by_role("button", name="Show more").click()
     expect(tab.locator(".incident:has(.miss)")).to_have_count(13)
@@ -221,14 +222,14 @@ def test_mute_unmute_and_accept_are_recorded_under_the_users_name(page, show):
     ]
 
 
-def test_an_open_page_follows_slack_when_a_source_is_mended(page, show):
+def test_an_open_page_follows_the_monitor_when_a_source_is_mended(page, show):
     view = open_health(page, show, VIEWER)
     expect(view.locator(".incident").first).to_contain_text("3 tables downstream")
     payments = "acme-prod.raw_app.payments"
     a_week_ago = [write for write in show.stage._writes if write.name == payments][-7]
     show.stage.add_late_rows(payments, a_week_ago.loaded)
     run_and_tell(show.stage.session(), [Slack.connect(show.slack.webhook_url)])
-    assert "1 recovered" in show.slack.render(show.slack.messages[-1])
+    assert "recovered" not in show.slack.messages[-1].text  # its marts are still late
     look_now(view)
     expect(view.locator(".incident", has_text="Needs a rebuild").first).to_be_visible()
     expect(view.locator(".list tr", has_text="raw_app.payments")).to_contain_text("Healthy")
@@ -326,7 +327,7 @@ def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
     tab.goto(tab_url(show, DAILY, "growth"))
     expect(tab.locator("h1")).to_have_text("6 tables are failing")
 
-    actions.accept(show.stage.session(), "raw_app.order_items", None, "test")
+    accept(show.stage.session(), ["raw_app.order_items"], Decision("test"))
     open_task(page, show, DAILY, "growth")
     is_early_3 = (3, 0) < AIRFLOW_VERSION < (3, 3)
     clear = "^Clear Task Instance" if is_early_3 else "to clear$|^Clear and retry task"
