@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from airflow_bqmeta.app.session import Session
@@ -57,9 +58,9 @@ class EventLog:
     def read_only(self) -> AlertState:
         """For a log that is not written. It takes one request, which the session remembers."""
         session, snapshots = self._session, self._session.snapshots_table
-        if not snapshots.exists():
-            return AlertState(session.now.astimezone(UTC), session.policy)
-        self._renewed(session.policy.timeout).assume_beside(snapshots)
+        with suppress(ServiceError):  # then `read` says why
+            if snapshots.exists():
+                self._renewed(session.policy.timeout).assume_beside(snapshots)
         self._answers = session.answers
         return self.read()
 

@@ -55,7 +55,7 @@ def changed_rows(
         old = before.tables.get(name)
         if table.gone_at is None:
             rows += _live_rows(name, old, table, snapshot, full=full)
-            rows += _renewed(name, table, seconds) if renews else ()
+            rows += _renewed(name, old, table, seconds) if renews else ()
             account = after.accounts.get(name)
             if account and _is_news(account, before.accounts.get(name, NO_ACCOUNT), renews=renews):
                 rows.append(_fact(name, ACCOUNT + taker.policy, account.to_json()))
@@ -139,7 +139,9 @@ def _is_news(account: Account, stored: Account, *, renews: bool) -> bool:
     return faults(account) != faults(stored) or (is_due and not account.is_blank)
 
 
-def _renewed(name: str, table: TableHistory, now: int) -> Iterator[Row]:
+def _renewed(
+    name: str, before: TableHistory | None, table: TableHistory, now: int
+) -> Iterator[Row]:
     """Its old slices, and the states that show a slow schedule."""
     older = table.states[-REMEMBERED_STATES:]
     if not table.shard_count and len(older) > 1 and older[0, SEEN] < now - RENEWAL:
@@ -147,7 +149,8 @@ def _renewed(name: str, table: TableHistory, now: int) -> Iterator[Row]:
     if slices := table.slices:
         old = slices.latest[is_there(slices.latest) & (slices.latest[:, SEEN] < now - RENEWAL)]
         yield from _slice_rows(name, slices.partitioning.period, by_number(old))
-        yield from () if table.shard_count else (_partitioning(name, slices),)
+        if before and before.slices is slices and not table.shard_count:  # else it is new
+            yield _partitioning(name, slices)
 
 
 def _partitioning(name: str, slices: Slices | None) -> Row:

@@ -325,7 +325,7 @@ def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
     log_in(page, show, show.home.admin)
     tab = page.context.new_page()
     tab.goto(tab_url(show, DAILY, "growth"))
-    expect(tab.locator("h1")).to_have_text("6 tables are failing")
+    expect(tab.locator("h1")).to_have_text("7 tables are failing")
 
     accept(show.stage.session(), ["raw_app.order_items"], Decision("test"))
     open_task(page, show, DAILY, "growth")
@@ -337,7 +337,7 @@ def test_airflows_own_buttons_work_and_an_open_tab_follows_them(page, show):
         lambda: (task()["try_number"], task()["state"]) == (2, "failed"), "Clear"
     )
     tab.bring_to_front()
-    expect(tab.locator("h1").first).to_have_text("5 tables are failing")
+    expect(tab.locator("h1").first).to_have_text("6 tables are failing")
 
     for state in ("success", "failed"):
         open_task(page, show, DAILY, "growth")

@@ -164,7 +164,7 @@ def test_the_record_is_on_the_health_page_and_the_tables(page, cli, scene, tmp_p
     expect(page.locator(".card", has_text="Mutes")).to_contain_text("Wed 1 Jul 00:00")
     page.get_by_text("To unmute it").click()
     expect(page.locator("pre")).to_have_text("bqmeta unmute d.t --policy default")
-    record.get_by_role("link").click()
+    record.get_by_role("link").first.click()
     expect(record).to_contain_text("Uptime: 92.8%")
 
 

@@ -102,8 +102,22 @@ def test_a_fault_that_wins_misleads_nobody_and_the_next_run_recovers(
             next_runs[hit.left_behind] = warehouse.run(LATER)
         recovered = next_runs[hit.left_behind]
         assert recovered.exit == clean_next.exit, place
-        assert recovered.statuses == clean_next.statuses, place
+        assert settled(recovered, hit) == settled(clean_next, hit), place
         assert_nothing_lost_or_doubled(recovered, clean_next, hit, place)
+
+
+def settled(run, hit):
+    """What the fault hid is missing from the history, so learning may differ by that one state.
+
+    A schema is compared only from the run after the one that first recorded it.
+    """
+    alike = {("schema", "skipped"), ("growth", "learning")}
+    return {
+        (table, check): "ok"
+        if (check, status) in alike and (check == "schema" or hit.admits_blindness_to(table))
+        else status
+        for (table, check), status in run.statuses.items()
+    }
 
 
 def assert_honest(hit, clean, place):
@@ -120,7 +134,7 @@ def assert_honest(hit, clean, place):
 
 def assert_nothing_lost_or_doubled(recovered, clean, hit, place):
     for stored in (recovered.snapshots, recovered.events):
-        assert len(set(stored)) == len(stored), place
+        assert [row for row, times in Counter(stored).items() if times > 1] == [], place
     assert tables_recorded(recovered) >= tables_recorded(clean), place
     # What was `unknown` opened an incident, which then ends, or opens again as a failure.
     unknown = [key for key, status in hit.statuses.items() if status == "unknown"]
