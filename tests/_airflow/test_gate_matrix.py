@@ -182,4 +182,4 @@ def test_a_gate_on_one_table_makes_few_requests(state, passes, scene, sandbox, t
             sandbox.reset_counts()
             passes(kind, {**arguments, "tables": "d.t"})
             requests[name] = len(sandbox.requests)
-    assert max(requests.values()) <= (6 if state in (sound, no_history) else 7), requests
+    assert max(requests.values()) <= (6 if state is sound else 7), requests

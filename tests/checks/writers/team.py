@@ -27,6 +27,11 @@ class Team:
         resource = job("load", options, figures, when - MINUTE, **more)
         self._add(when, name, lambda held: held * (mode == "WRITE_APPEND") + rows, resource, user)
 
+    def write_from_elsewhere(self, name, when, rows):
+        """Its job runs in a project whose jobs are not read."""
+        self.load(name, when, rows)
+        self._events[-1][4]["jobReference"]["projectId"] = "elsewhere"
+
     def merge(self, name, when, rows, user=DBT, inputs=(), statement="MERGE", **more):
         more.setdefault("labels", {"dbt_invocation_id": f"{when:%j}"} if user == DBT else {})
         dml = {"inserted": max(rows, 0), "deleted": max(-rows, 0)}

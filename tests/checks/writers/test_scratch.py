@@ -80,12 +80,16 @@ def test_a_table_of_her_cron_job_pages(team):
     assert severity(team) == "error"
 
 
-@pytest.mark.parametrize(("days_ago", "expected"), [(31, "warn"), (0, "error")])
-def test_a_change_with_no_job_shows_another_writer_where_jobs_were_read(team, days_ago, expected):
+def test_a_change_with_no_job_shows_another_writer(team):
     emptied(team)
-    team.daily(COHORT, days=[days_ago], write=lambda *_: None)
-    team.ask(at("10:00"))
-    assert severity(team) == expected
+    team.write_from_elsewhere(COHORT, at("05:00", 3), 700)
+    assert severity(team) == "error"
+
+
+def test_what_came_before_the_oldest_job_says_nothing(team):
+    emptied(team)
+    team.daily(COHORT, days=[31], write=lambda *_: None)
+    assert severity(team) == "warn"
 
 
 def analysts_month(team):

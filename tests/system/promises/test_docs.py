@@ -45,7 +45,7 @@ EXPECTED = {
     "mute raw_app.* --for 2d --reason moving to the new loader": (0, r"^Muted raw_app.\* until"),
     "mute --list": (0, r"^raw_app.\* until .*: moving to the new loader\n$"),
     "mute raw_app.orders --for 6h --only freshness --reason it is late": (0, r"\(only freshness\)"),
-    "incidents --since 30d": (0, r"^No incident since"),
+    "incidents --since 2026-06-01 --until 2026-06-30 --severity error": (0, r"^No incident "),
     "unmute raw_app.*": (0, r"^Unmuted raw_app.\*"),
     "accept raw_app.orders --reason one shop has closed": (
         0,
