@@ -261,6 +261,8 @@ class Story:
                 self.team.just_told.clear()
             case "pause":
                 self.now += (days := draw.choice((2, 40, 120))) * DAY
+                if self.now - START > 270 * DAY:  # what is owed is kept for 400 days
+                    self.team.is_down = self.pager.is_down = False
                 if days > 7:  # a trial may now end what no run has judged
                     self.team.just_told.clear()
 

@@ -16,7 +16,7 @@ from airflow_bqmeta.destinations.digest import digest_message
 from airflow_bqmeta.destinations.headlines import headline
 from airflow_bqmeta.destinations.message import plain_text
 from airflow_bqmeta.destinations.protocol import Destination, DigestContext, Senders
-from airflow_bqmeta.incidents.addresses import PAGER, address_of, event_key
+from airflow_bqmeta.incidents.addresses import PAGER, address_of
 from airflow_bqmeta.incidents.groups import first_to_mend, shared_origin
 from airflow_bqmeta.incidents.incident import Incident
 from airflow_bqmeta.incidents.news import Digest, IncidentUpdate, by_group
@@ -138,9 +138,7 @@ class Pager(_Service):
         yield from (replace(empty, ended=own) for own in by_group(digest.ended).values())
 
     def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
-        if digest.opened:
-            harm = max(update.finding.harm for update in digest.opened)
-            key = event_key(digest.opened[0].incident.group, harm)
+        if key := digest.event_key:
             self._page(key, _summary(digest.opened), is_end=False)
         # An address that replaces another is sent that one's resolves.
         told = (own for update in digest.ended for own in _told_to(update.incident, digest.address))

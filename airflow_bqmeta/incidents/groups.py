@@ -30,7 +30,7 @@ class Grouping:
         """`staying` are the open incidents that keep their groups."""
         self._policy, self._now = policy, now
         self._by_origin: dict[tuple[str, int], dict[int, str]] = defaultdict(dict)  # by the hour
-        self._by_table: dict[str, str] = {}
+        self._by_table: dict[str, dict[tuple[bool, bool], str]] = defaultdict(dict)
         self._sources: dict[str, set[str | None]] = defaultdict(set)  # of each group's members
         for incident in sorted(staying, key=lambda incident: incident.opened_at):
             self._add(incident, incident.group, is_news=False)
@@ -41,7 +41,7 @@ class Grouping:
         upstream = (incident.context or {}).get("upstream")
         is_own = incident.group and self._sources[incident.group] <= {incident.table}
         group = (
-            self._by_table.get(upstream or "")
+            self._of_source(upstream or "")
             or next(self._sharing(incident), None)
             or (incident.group if is_own else None)
         )
@@ -50,6 +50,11 @@ class Grouping:
             self._begun.add(group)
         self._add(incident, group, is_news=group in self._begun)
         return group
+
+    def _of_source(self, table: str) -> str | None:
+        """The group of its gravest failure."""
+        groups = self._by_table.get(table)
+        return groups[max(groups)] if groups else None
 
     def _sharing(self, incident: Incident) -> Iterator[str]:
         for name, at, *_ in _origins(incident, is_news=True):
@@ -60,10 +65,9 @@ class Grouping:
     def _add(self, incident: Incident, group: str, *, is_news: bool) -> None:
         for name, at, *_ in _origins(incident, is_news=is_news):
             self._by_origin[name, at // HOUR].setdefault(at, group)
-        if incident.has_failed and (
-            incident.check not in NOTICES or incident.table not in self._by_table
-        ):
-            self._by_table[incident.table] = group
+        if incident.has_failed:
+            weight = incident.check not in NOTICES, incident.severity == "error"
+            self._by_table[incident.table][weight] = group
         self._sources[group].add(incident.upstream)
 
 
@@ -72,7 +76,6 @@ def _origins(incident: Incident, *, is_news: bool) -> Iterator[Origin]:
     if incident.cause in NO_NEW_DATA or incident.check in (LOAD, INPUTS):
         yield Origin(f"no new data in {incident.table}")
     if is_news:  # these join only groups that begin in this run
-        yield Origin(incident.table)
         if incident.status is Status.UNKNOWN:
             yield Origin(f"no {incident.check} in {incident.ref.project}")
         if incident.cause == Cause.GONE:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from airflow_bqmeta.incidents.addresses import PAGER, account_of, event_key, kind_of
+from airflow_bqmeta.incidents.addresses import account_of
 from airflow_bqmeta.incidents.events import CLOCK_SKEW, Time
 from airflow_bqmeta.incidents.told import DAILY, NOW, Told, gravity_of
 from airflow_bqmeta.model.findings import (
@@ -184,14 +184,16 @@ class Incident:
         """Forgets what any other address has heard, or is owed."""
         return replace(self, told={a: told for a, told in self.told.items() if a in addresses})
 
-    def delivered(self, address: str, now: datetime, post: str | None = None) -> Incident:
+    def delivered(
+        self, address: str, now: datetime, post: str | None = None, key: str | None = None
+    ) -> Incident:
         """The address now knows how it stands. That it cannot be checked takes nothing back."""
         before, finding = self.told_to(address), self.last_finding()
         gravity = max(gravity_of(finding), before.gravity * (self.status is not Status.FAIL))
         harm = max(before.harm, int(finding.harm))
         posts = (*before.posts[:1], post) if post else before.posts
         told = Told(now, gravity, self.cause, self.faults, self.notify, harm)
-        keys = (*before.keys, event_key(self.group, finding.harm)) * (kind_of(address) == PAGER)
+        keys = (*before.keys, key) if key else before.keys
         told = replace(told, posts=posts, keys=tuple(dict.fromkeys(keys)))
         return replace(self, told=self.told | {address: told}, heard_at=now)
 

@@ -12,6 +12,7 @@ from airflow_bqmeta.incidents.addresses import (
     Addressee,
     account_of,
     channel_of,
+    event_key,
     kind_of,
     reaches,
 )
@@ -22,7 +23,7 @@ from airflow_bqmeta.incidents.incident import NOTICES, SAID_ONCE, WATCHDOG, Endi
 from airflow_bqmeta.incidents.posts import Post
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.incidents.told import DAILY, NEVER, NOW
-from airflow_bqmeta.model.findings import Finding, RunResult
+from airflow_bqmeta.model.findings import Cause, Finding, RunResult
 from airflow_bqmeta.model.names import TableRef
 
 Place = tuple[str, str]  # a group and an address
@@ -75,6 +76,14 @@ class Digest:
     def is_urgent(self) -> bool:
         return any(update.is_urgent for update in self.opened)
 
+    @property
+    def event_key(self) -> str | None:
+        """For a paging service, whose messages are each of one group."""
+        if kind_of(self.address) != PAGER or not self.opened:
+            return None
+        harm = max(update.finding.harm for update in self.opened)
+        return event_key(self.opened[0].incident.group, harm)
+
     def by_age(self) -> tuple[list[IncidentUpdate], list[IncidentUpdate]]:
         """What is new, and what is still open. A later member is listed with its group."""
         known = {update.incident.group for update in self.reminders}
@@ -88,10 +97,10 @@ class Digest:
         """`posts` are the message that a bot has sent, or those that it has updated."""
         events = [state.posted(post) for post in posts]
         sent = next((post.id for post in posts if not post.ended), None)
-        ended = {update.incident.key for update in self.ended}
+        ended, key = {update.incident.key for update in self.ended}, self.event_key
         for incident in (state.remembered[update.incident.key] for update in self.updates):
             if incident.is_open and incident.key not in ended:
-                incident = incident.delivered(self.address, state.now, sent)
+                incident = incident.delivered(self.address, state.now, sent, key)
             else:
                 incident = incident.closed_at(self.address, state.now)
             events.append(state.record(EventKind.NOTIFIED, incident))
@@ -119,7 +128,10 @@ class ToldOfGroups:
     def has_heard_enough(self, incident: Incident, finding: Finding, address: str) -> bool:
         """Whether its news can wait, since the address knows of its cause from other members."""
         told = incident.told_to(address)
-        has_own_news = told.at and not finding.upstream and told.lacks_fault(finding)
+        is_late = finding.cause is Cause.STALLED  # it only gets later
+        has_own_news = told.at and not (
+            finding.upstream or (is_late and not told.lacks_fault(finding))
+        )
         is_known = self._members[incident.group, address] > bool(told.at)
         return is_known and not (has_own_news or self.is_urgent(incident, finding, address))
 
