@@ -102,6 +102,7 @@ def _table_resource(
     sql: str | None = None,
     refreshed: datetime | None = None,
     refresh_error: str | None = None,
+    max_staleness: str | None = None,
 ) -> Json:
     """What a scene can say of `project.dataset.table`.
 
@@ -113,6 +114,7 @@ def _table_resource(
     :param partitioning: `timePartitioning`. By default by day of ingestion, or what it was.
     :param sql: Makes it a view. The SQL is stored, and neither run nor checked.
     :param refreshed, refresh_error: Make that view a materialized one.
+    :param max_staleness: An interval as the API spells it, such as "0-0 0 4:0:0".
     :param location: Of the dataset, if that has to be made.
     """
     resource: Json = {
@@ -137,7 +139,7 @@ def _table_resource(
     if partitioning:
         resource["timePartitioning"] = partitioning
     if sql is not None:
-        resource |= _view(sql, refreshed, refresh_error)
+        resource |= _view(sql, refreshed, refresh_error) | {"maxStaleness": max_staleness}
     if schema is not None:
         resource["schema"] = {"fields": _fields(schema)}
     if isinstance(partitions, Mapping):

@@ -1,6 +1,7 @@
 """The documented route to metadata, `tables.list` and `tables.get`, which read no data."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
@@ -16,7 +17,7 @@ from airflow_bqmeta.model.schemas import Columns, columns_of_fields
 from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.model.slices import INGESTION_TIME, Partitioning
 from airflow_bqmeta.model.snapshots import TABLE, VIEW, Snapshot, TableState, fold
-from airflow_bqmeta.model.time import from_millis, to_seconds
+from airflow_bqmeta.model.time import DAY, HOUR, from_millis, to_seconds
 from airflow_bqmeta.model.views import Definition, Refresh
 
 log = logging.getLogger(__name__)
@@ -192,7 +193,14 @@ def _definition(resource: Json) -> Definition | None:
         at = to_seconds(datetime.fromisoformat(watermark))
     failure = status.get("lastRefreshStatus", {})
     error = refresh_error(failure.get("reason"), failure.get("message"))
-    return Definition(own["query"], Refresh(at or None, error))
+    staleness = _seconds(resource.get("maxStaleness") or "")
+    return Definition(own["query"], Refresh(at or None, error, staleness))
+
+
+def _seconds(interval: str) -> int:
+    """BigQuery spells four hours as `0-0 0 4:0:0`: years, months, days and a time."""
+    units = (365 * DAY, 30 * DAY, DAY, HOUR, 60, 1)
+    return sum(int(n) * unit for n, unit in zip(re.findall(r"\d+", interval), units, strict=False))
 
 
 def refresh_error(reason: str | None, message: str | None) -> str | None:

@@ -12,6 +12,11 @@ class Refresh(NamedTuple):
 
     at: int | None = None  # it holds its tables' data up to this time
     error: str | None = None  # of the last automatic refresh
+    max_staleness: int = 0  # in seconds; without it, a query merges in its tables' later changes
+
+    def serves_until(self, now: int) -> int:
+        """The time up to which a query on the view sees its tables' data."""
+        return max(self.at, now - self.max_staleness) if self.at else now
 
 
 class Definition(NamedTuple):
@@ -36,5 +41,6 @@ class ViewRecord(NamedTuple):
     @classmethod
     def from_json(cls, item: dict[str, Any]) -> ViewRecord:
         reads, refresh = tuple(map(TableRef.parse, item["reads"])), item.get("refresh")
-        refresh = None if refresh is None else Refresh(refresh.get("at"), refresh.get("error"))
+        if refresh is not None:
+            refresh = Refresh(**{key: refresh[key] for key in Refresh._fields if key in refresh})
         return cls(item["at"], item["version"], item["digest"], reads, item.get("problem"), refresh)

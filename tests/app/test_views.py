@@ -222,11 +222,13 @@ def test_a_sheet_in_a_rule_gets_advice_that_fits(shop, cli, scene):
 
 
 @pytest.mark.parametrize("copies", [1, 4])
-def test_a_materialized_view_is_judged_by_its_refresh(shop, cli, scene, copies):
+def test_a_materialized_view_that_may_be_stale_is_judged_by_its_refresh(shop, cli, scene, copies):
+    a_day = {"max_staleness": "0-0 1 0:0:0"}
+
     def refresh(at, error=None):
         for number in range(copies):
             sql = "SELECT * FROM raw.orders"
-            view(scene, f"bi.m{number}", sql, refreshed=at, refresh_error=error)
+            view(scene, f"bi.m{number}", sql, refreshed=at, refresh_error=error, **a_day)
 
     refresh(NOW - 4 * HOUR)
     cli.policy({"tables": "bi.m0", "freshness": {"max_age": "6h"}})
@@ -241,6 +243,20 @@ def test_a_materialized_view_is_judged_by_its_refresh(shop, cli, scene, copies):
     )
     refresh(NOW + 3 * HOUR)
     assert cli.json("check", now=NOW + 4 * HOUR)["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("staleness", "status"), [(None, "ok"), ("0-0 0 0:30:0", "ok"), ("0-0 0 8:0:0", "fail")]
+)
+def test_a_materialized_view_lags_by_no_more_than_its_max_staleness(
+    shop, cli, scene, staleness, status
+):
+    sql, long_ago = "SELECT * FROM raw.orders", NOW - 9 * DAY
+    view(scene, "bi.m", sql, refreshed=long_ago)
+    cli.policy({"tables": "bi.m", "freshness": {"max_age": "6h"}})
+    cli("run", now=NOW)
+    view(scene, "bi.m", sql, NOW, refreshed=long_ago, max_staleness=staleness)
+    assert check(cli, now=NOW + HOUR / 2, of="bi.m")["status"] == status
 
 
 def test_definitions_are_read_when_a_view_changed_and_parsed_when_its_sql_did(

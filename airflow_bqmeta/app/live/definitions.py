@@ -39,14 +39,17 @@ class _View(NamedTuple):
     def ref(self) -> TableRef:
         return self.snapshot.ref._replace(table=self.live.table_id)
 
-    def version(self, *, is_materialized: bool) -> int:
-        """A refresh may move the modified time, but no materialized view can change its SQL."""
-        return to_seconds(self.live.created if is_materialized else self.live.modified)
+    @property
+    def version(self) -> int:
+        return to_seconds(self.live.modified)
 
     @property
     def has_changed(self) -> bool:
-        known = self.known
-        return not known or known.version != self.version(is_materialized=known.refresh is not None)
+        return not self.known or self.known.version != self.version
+
+    @property
+    def is_materialized(self) -> bool:
+        return bool(self.known and self.known.refresh)
 
 
 class DefinitionReader:
@@ -72,16 +75,20 @@ class DefinitionReader:
 
     def _read(self, location: str | None, views: Sequence[_View]) -> None:
         unread = [view for view in views if not view.live.definition]
-        changed = [view.ref for view in unread if view.has_changed]
-        materialized = [v.ref for v in unread if not v.has_changed and v.known and v.known.refresh]
+        changed = [view.ref for view in unread if view.has_changed and not view.is_materialized]
         sql = self._query(query_definitions, location, changed)
+        # Only `tables.get` tells of `max_staleness`, and a change of that moves the version.
+        materialized = [v.ref for v in unread if v.is_materialized and not v.has_changed]
         refreshes = self._query(query_refreshes, location, materialized)
-        rest = [ref for ref in (*changed, *materialized) if ref not in sql and ref not in refreshes]
+        wanted = (view.ref for view in unread if view.has_changed or view.is_materialized)
+        rest = [ref for ref in wanted if ref not in sql and ref not in refreshes]
         got = dict(zip(rest, self._bigquery.map(self._get, rest), strict=True))
         for view in views:
             found = Definition(sql[view.ref]) if view.ref in sql else got.get(view.ref)
             record = self._record(view, view.live.definition or found)
-            record = record._replace(refresh=refreshes.get(view.ref, record.refresh))
+            if record.refresh and (last := refreshes.get(view.ref)):
+                refresh = record.refresh._replace(at=last.at, error=last.error)
+                record = record._replace(refresh=refresh)
             known = view.known
             if not known or record[1:] != known[1:] or self._now - known.at > RESTATE_SECONDS:
                 view.snapshot.views[view.name] = record._replace(at=self._now)
@@ -111,13 +118,12 @@ class DefinitionReader:
         if found is None:
             return known
         if isinstance(found, Definition):
-            version = view.version(is_materialized=found.refresh is not None)
             digest = hashlib.sha256(found.sql.encode(errors="replace")).hexdigest()[:16]
             if digest == known.digest:
-                return known._replace(version=version, refresh=found.refresh)
+                return known._replace(version=view.version, refresh=found.refresh)
             if self._bigquery.deadline.seconds_left() > 0:
                 reads, problem = tables_read(found.sql, view.snapshot.project)
-                return ViewRecord(self._now, version, digest, reads, problem, found.refresh)
+                return ViewRecord(self._now, view.version, digest, reads, problem, found.refresh)
         why = found if isinstance(found, str) else _OUT_OF_TIME
         problem = f"has a definition that could not be read: {why}"
         return known._replace(version=0, digest="", problem=problem)

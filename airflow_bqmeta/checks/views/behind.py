@@ -20,7 +20,7 @@ from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Finding
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.shards import family_name, is_family, stem_of
 from airflow_bqmeta.model.snapshots import TABLE, VIEW, TableState
-from airflow_bqmeta.model.time import from_seconds
+from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.views import ViewRecord
 from airflow_bqmeta.policy.plan import Plan
 
@@ -56,6 +56,7 @@ class KnownTables:
         self.asked: set[TableRef] = set()  # looked for by name
         self._names: dict[TableRef, dict[str, str]] = defaultdict(dict)  # by their lower case
         self._whole: set[TableRef] = set()
+        self.now = 0
 
     def add(self, dataset: DatasetTargets, evaluation: Evaluation, *, is_whole: bool) -> None:
         snapshot = dataset.snapshot
@@ -67,6 +68,7 @@ class KnownTables:
             self._whole.add(snapshot.ref)
         self._names[snapshot.ref] |= {n.lower(): n for n in (*snapshot.tables, *snapshot.families)}
         for target in dataset.targets:
+            self.now = to_seconds(target.now)
             if target.live and target.history and target.is_asked:
                 known = KnownTable(target.live, target.history.view if target.is_view else None)
                 self.tables[target.ref] = self._judged(known, target, evaluation.findings[target])
@@ -185,7 +187,7 @@ class Follower:
                 continue
             for ref in found:
                 behind.add(self._table(ref, name))
-        refreshed = record.refresh and record.refresh.at and from_seconds(record.refresh.at)
+        refreshed = record.refresh and from_seconds(record.refresh.serves_until(self._known.now))
         if refreshed and behind.newest and refreshed < behind.newest.at:
             behind.newest = Newest(refreshed, view, is_refresh=True)
         return behind
