@@ -133,5 +133,10 @@ class Demands:
         return self.learns and (self.judges_loads or not is_stated)
 
     @property
-    def needs_slices(self) -> bool:
+    def needs_listing(self) -> bool:
+        """Whether it cannot be judged without knowing if it is partitioned."""
         return self.learns or bool(self.slice or (self.limits and self.limits.slice_days))
+
+    @property
+    def needs_slices(self) -> bool:
+        return self.needs_listing
