@@ -99,10 +99,15 @@ class BigQuerySandbox(LoopbackServer):
         self._backend.store.clock = None if now is None else epoch_ms(now)
 
     def set_project(
-        self, project: str, time_zone: str = "UTC", needs_key_in: Iterable[str] = ()
+        self,
+        project: str,
+        time_zone: str = "UTC",
+        needs_key_in: Iterable[str] = (),
+        reserved_in: Iterable[str] = (),
     ) -> None:
-        """Its `default_time_zone`, and the locations where it needs a key but has no default."""
-        self._backend.store.projects[project] = ProjectSettings(time_zone, tuple(needs_key_in))
+        """Its `default_time_zone`, and the locations where it lacks a key or has a reservation."""
+        settings = ProjectSettings(time_zone, tuple(needs_key_in), tuple(reserved_in))
+        self._backend.store.projects[project] = settings
 
     def deny(self, project: str, dataset: str | None = None, right: str | None = None) -> None:
         """Take away one permission, or all. `dataset` may be `dataset.table`, as by a deny policy.

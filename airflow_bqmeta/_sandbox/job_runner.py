@@ -148,6 +148,9 @@ class JobRunner:
         job.result, job.reference["location"] = result, result.location
         job.statistics["query"] = {**result.statistics, "cacheHit": False}
         job.statistics["totalBytesProcessed"] = result.statistics["totalBytesProcessed"]
+        if settings and any(same_location(result.location, p) for p in settings.reserved_in):
+            reservation = qualified("admin", result.location, "shared")
+            job.statistics.update(reservation_id=reservation, edition="ENTERPRISE")
         if dry_run:
             job.statistics["query"]["schema"] = {"fields": result.fields}
             return

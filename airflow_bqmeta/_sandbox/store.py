@@ -139,6 +139,7 @@ class StoredDataset:
 class ProjectSettings:
     time_zone: str = "UTC"
     needs_key_in: tuple[str, ...] = ()
+    reserved_in: tuple[str, ...] = ()
 
 
 class Store:

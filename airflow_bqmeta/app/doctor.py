@@ -1,8 +1,9 @@
 """Tries each thing that a run needs, and writes nothing to BigQuery."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from airflow_bqmeta.app.checking import judge
@@ -24,10 +25,12 @@ from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.findings import (
     FRESHNESS,
     GROWTH,
+    POLICY,
     PRESENCE,
     Finding,
     RunResult,
     Status,
+    could_not_check,
     keep_all,
 )
 from airflow_bqmeta.model.job_log import WITHOUT_JOBS
@@ -36,10 +39,13 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import by_tool, count, listed, moment
+from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.dbt_notes import notes_on, summary_of
 from airflow_bqmeta.report.unprotected import by_reach
 from airflow_bqmeta.store.permissions import can_append, can_create
+
+_IDLE = "matches no table; names are case-sensitive"
 
 
 class Diagnosis(NamedTuple):
@@ -77,6 +83,7 @@ class _Doctor:
                 self._try_region(_sample_of(location, seen), can_query=can_query)
             if can_query:
                 self._try(self._policy.history, "history", self._history)
+                self._try(here, "bill", self._bill, without="our queries may not be nearly free")
             if self._policy.trocco:
                 self._try(here, "trocco", self._trocco)
         self._alerts(here, destinations, send_test)
@@ -108,24 +115,33 @@ class _Doctor:
 
     def _queries(self) -> str:
         """Where the history is, since a project's default key is set for each location."""
-        session = self._session
+        list(self._session.bigquery.query("SELECT 1 AS one", self._home))
+        return f"can run jobs in {self._policy.job_project}, in {self._home}"
+
+    @cached_property
+    def _home(self) -> str:
+        """The history's location."""
         try:
-            dataset = session.bigquery.find(self._policy.history) or {}
-            location = dataset.get("location") or session.history_location()
+            dataset = self._session.bigquery.find(self._policy.history) or {}
+            return dataset.get("location") or self._session.history_location()
         except BigQueryError:  # the line on the history says why
-            location = self._policy.history_location or "US"
-        list(session.bigquery.query("SELECT 1 AS one", location))
-        return f"can run jobs in {self._policy.job_project}, in {location}"
+            return self._policy.history_location or "US"
+
+    def _bill(self) -> str:
+        locations = sorted({self._home, *(place for _, place in self._targets)})
+        return permissions.billed_on_demand(self._session.bigquery, locations)
 
     def _read_tables(self) -> None:
         """A real read shows what is denied, and which rules match nothing."""
         types: dict[TableRef, str] = {}
         unparsed: list[str] = []
         exposed: list[Unprotected] = []
+        matched: set[Pattern] = set()
 
         def note(datasets: Sequence[DatasetTargets], evaluation: Evaluation) -> None:
             self._add_listings([dataset.snapshot for dataset in datasets])
             snapshots = {dataset.snapshot.ref: dataset.snapshot for dataset in datasets}
+            matched.update(*(dataset.matched for dataset in datasets))
             exposed.extend(unprotected(evaluation.findings))
             for target in evaluation.findings:
                 if target.live:
@@ -138,10 +154,7 @@ class _Doctor:
         plan = Plan(self._policy, [PRESENCE, FRESHNESS, GROWTH])
         found = judge(Reading(self._session, plan), observer=note)
         self._result.tables = found.tables
-        # A table that was dropped is news for `check`; one that a rule misnames is a set-up fault.
-        self._result.add(
-            f for f in found.problems if not (f.loss or f.check in (FRESHNESS, GROWTH))
-        )
+        self._result.add(self._set_up_faults(found, matched))
         places = ", ".join(f"{n} in {place}" for place, n in self._session.locations.most_common())
         if found.datasets:
             seen = f"{count(found.tables, 'table')} in {count(found.datasets, 'dataset')}"
@@ -154,6 +167,25 @@ class _Doctor:
         self._dbt(types)
         self._unprotected = by_reach(exposed, found.graph)
         self._protection(found)
+
+    def _set_up_faults(self, found: RunResult, matched: set[Pattern]) -> Iterator[Finding]:
+        """A run only warns of a rule that matches nothing, or tells of its table as missing."""
+        policy, is_blind = self._policy, found.blind_spots()
+        named = set()
+        for rule in policy.rules:
+            for pattern in (own for own in rule.tables if own not in matched):
+                name = rule.full_name(pattern)
+                places = policy.places_of(pattern, name) if name else []
+                is_told = all(map(policy.excludes, places))  # by the run, as is a wildcard
+                if not (is_told or any(is_blind(ref, PRESENCE) for ref in places)):
+                    named.update(places)
+                    message = f"{pattern.text!r} in rule {rule.number} ({rule.origin}) {_IDLE}"
+                    yield could_not_check(places[0], POLICY, found.at, message)
+        for finding in found.problems:
+            if finding.check == POLICY:
+                yield replace(finding, severity="error")
+            elif not (finding.loss or finding.check in (FRESHNESS, GROWTH) or finding.ref in named):
+                yield finding
 
     def _protection(self, found: RunResult) -> None:
         parts = {

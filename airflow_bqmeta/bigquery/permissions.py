@@ -5,14 +5,16 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from airflow_bqmeta.bigquery.catalog import tables_sql
-from airflow_bqmeta.bigquery.client import BigQuery
+from airflow_bqmeta.bigquery.client import JOB_LABELS, BigQuery, in_url
 from airflow_bqmeta.bigquery.connection import emulator_host
 from airflow_bqmeta.bigquery.definitions import query_columns, query_definitions, query_refreshes
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.jobs import list_jobs
 from airflow_bqmeta.bigquery.jobs_view import finished_jobs, latest_loads
 from airflow_bqmeta.bigquery.partitions import read_partitions
+from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.jobs import LOAD_WINDOW
+from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 
@@ -35,6 +37,35 @@ def read_metadata(bigquery: BigQuery, table: TableRef) -> str:
     next(bigquery.listing(table._replace(table="*"), page_size=1))
     bigquery.find(table)
     return "can list tables and read their metadata"
+
+
+def billed_on_demand(bigquery: BigQuery, locations: Sequence[str]) -> str:
+    """A project is assigned to a reservation in each location apart."""
+    jobs = (query_statistics(bigquery, "SELECT 1 AS one", location) for location in locations)
+    if reservations := [job["reservation_id"] for job in jobs if job.get("reservation_id")]:
+        raise ServiceError(
+            f"they run on the reservation {' and '.join(reservations)}. If it autoscales, a run "
+            "that finds it idle can be billed for 50 slots and a minute. Set `job_project` to a "
+            "project with no reservation, unless this one has baseline slots to spare"
+        )
+    return f"our queries in {', '.join(locations)} are billed on demand, by their bytes"
+
+
+def query_statistics(bigquery: BigQuery, sql: str, location: str) -> Json:
+    """Runs a query for its job's figures. One that the cache answers would have none."""
+    path = f"/projects/{in_url(bigquery.connection.project)}"
+    body = {"query": sql, "location": location, "labels": JOB_LABELS}
+
+    def start() -> Json:
+        seconds = bigquery.deadline.request_seconds()
+        options = {"useLegacySql": False, "useQueryCache": False, "timeoutMs": int(seconds * 500)}
+        return bigquery.connection.send(f"{path}/queries", {}, body | options, seconds)
+
+    if not (reply := bigquery.retrying(start)).get("jobComplete"):
+        raise ServiceError(f"a query in {location} had to wait, as on a reservation that is full")
+    job = f"{path}/jobs/{in_url(reply['jobReference']['jobId'])}"
+    statistics: Json = bigquery.get_directly(job, location=location)["statistics"]
+    return statistics
 
 
 class Sample(NamedTuple):

@@ -104,8 +104,37 @@ def test_doctor_tries_the_right_to_make_the_history(shop, cli, sandbox):
     assert "grant roles/bigquery.user" in cli("doctor").stdout
 
 
-def test_doctor_finds_rules_that_match_nothing(shop, cli):
-    cli.policy({"tables": ["Raw.*", "raw.order"], "channel": "#x"})
-    found = {f["check"]: f["table"] for f in cli.json("doctor")["findings"] if f["status"] != "ok"}
-    assert (found["policy"], found["presence"]) == ("p.Raw.*", "p.raw.order")
-    assert "routing" in found
+@pytest.mark.parametrize("settings", [{}, {"severity": "warn"}, {"presence": "off"}])
+@pytest.mark.parametrize("pattern", ["Raw.*", "raw.order", "*.order", "rwa.orders"])
+def test_doctor_fails_on_a_rule_that_matches_no_table(shop, cli, pattern, settings):
+    cli.policy({"tables": "ga.events_*"}, {"tables": ["raw.orders", pattern], **settings})
+    result = cli("doctor")
+    place = rf"'{re.escape(pattern)}' in rule 2 \(bqmeta.yaml, line \d+\) matches no table"
+    assert result.exit_code == 3 and re.search(place, result.stdout)
+    assert result.stdout.endswith("1 problem to fix.\n")
+
+
+def test_doctor_does_not_blame_a_rule_for_a_dataset_that_is_denied(shop, cli, sandbox):
+    cli.policy({"tables": ["raw.orders", "raw.*"]})
+    sandbox.deny("p", "raw")
+    result = cli("doctor")
+    assert result.exit_code == 3 and "matches no table" not in result.stdout
+
+
+def test_doctor_fails_on_a_rule_whose_table_was_dropped(shop, cli, scene):
+    cli.policy({"tables": "raw.orders", "channel": "#x"})
+    cli("snapshot", now=NOW)
+    scene.drop("p.raw.orders")
+    found = cli.json("doctor", now=NOW + timedelta(hours=1))
+    problems = {f["check"]: f["table"] for f in found["findings"] if f["status"] != "ok"}
+    assert (found["exit"], problems["policy"]) == (3, "p.raw.orders") and "routing" in problems
+
+
+def test_doctor_says_where_our_queries_run_on_a_reservation(shop, cli, scene, sandbox):
+    scene.table("p.eu.orders", rows=5, modified=NOW, location="EU")
+    sandbox.set_project("p", reserved_in=["EU"])
+    result = cli("doctor")
+    assert result.exit_code == 0
+    assert re.search(r"note +bill .*reservation admin:EU.shared\. .*`job_project`", result.stdout)
+    cli.policy(job_project="q")
+    assert f"our queries in EU, {TOKYO} are billed on demand" in cli("doctor").stdout
