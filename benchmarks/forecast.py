@@ -4,7 +4,7 @@ First come made-up warehouses of the shapes in forecast_shapes.py, which are for
 
 The file has the columns source, series, date and count. Each series is taken as the daily loads of
 a table that is appended to, so that its running sum is the table's size. The forecast sees up to
-100 days, from a start every 14 days. Every other source was set aside when the range was chosen.
+100 days, from a start every 14 days. The range's margin was chosen on every other source.
 """
 
 from __future__ import annotations
@@ -19,9 +19,7 @@ import numpy as np
 from forecast_shapes import SHAPES, Trial, trials_of
 from scale_process import print_table
 
-from airflow_bqmeta.cost.forecast import MONTH_DAYS
-from airflow_bqmeta.cost.projection import Life, Projection
-from airflow_bqmeta.cost.storage import HORIZON_MONTHS
+from airflow_bqmeta.cost.forecast import DAYS_AHEAD, HORIZON_MONTHS, Forecast, Series, outlook
 from airflow_bqmeta.model.history import HISTORY_DAYS
 
 FIRST_START, START_EVERY = 28, 14
@@ -35,35 +33,31 @@ def read_sizes(path: Path) -> dict[tuple[str, str], np.ndarray]:
     return {name: np.cumsum([n for _, n in sorted(days)]) for name, days in counts.items()}
 
 
-def trials(sizes: np.ndarray, ahead: int) -> list[tuple[float, ...]]:
+def trials(sizes: np.ndarray, horizon: int) -> list[tuple[float, ...]]:
     """Errors as shares of the true growth: ours, a fitted line's; then coverage and width."""
-    found = []
+    found, ahead = [], int(DAYS_AHEAD[horizon])
     for today in range(FIRST_START, len(sizes) - ahead, START_EVERY):
         seen, truth = sizes[max(today - HISTORY_DAYS, 0) : today + 1], sizes[today + ahead]
-        projection = Projection(len(seen))
-        projection.add([Life(seen, 0, is_new=False)], 0)
-        projected = projection.project(seen[-1], 0, len(seen) - 1, ahead)
-        if projected and (growth := truth - seen[-1]) > 0:
-            outlook = projected.sizes
+        forecast = Forecast()
+        forecast.add(Series(seen, age=today + 1, active=seen[-1]))
+        low, likely, high = outlook(seen[-1], seen[-1] + forecast.growth)[horizon]
+        if (growth := truth - seen[-1]) > 0:
             line = seen[-1] + np.polyfit(range(len(seen)), seen, 1)[0] * ahead
-            errors = (abs(guess - truth) / growth for guess in (outlook.likely, line))
-            width = (outlook.high - outlook.low) / growth
-            found.append((*errors, outlook.low <= truth <= outlook.high, width))
+            errors = (abs(guess - truth) / growth for guess in (likely, line))
+            found.append((*errors, low <= truth <= high, (high - low) / growth))
     return found
 
 
 def summed_up(name: str, found: list[Trial]) -> tuple[object, ...]:
-    given = [trial for trial in found if trial.factor]
-    in_range = f"{np.mean([trial.in_range for trial in given]):.0%}"
-    factors = [trial.factor for trial in given]
-    off = f"{np.median(factors):.2f}", f"{max(factors):.2f}"
-    return name, len(given), len(found) - len(given), in_range, *off
+    factors, in_range, widths = np.transpose(found)
+    off = (f"{factor:.2f}" for factor in np.quantile(factors, (0.5, 0.9)))
+    return name, len(found), f"{in_range.mean():.0%}", f"{np.median(widths):.0%}", *off
 
 
 def score_shapes(seeds: range) -> None:
     found = {name: [t for seed in seeds for t in trials_of(name, seed)] for name in SHAPES}
     found["All"] = [trial for own in found.values() for trial in own]
-    heading = ("Shape", "Forecasts", "Withheld", "In range", "Median factor", "Worst factor")
+    heading = ("Shape", "Forecasts", "In range", "Median width", "Median factor", "Worst tenth")
     print_table(heading, [summed_up(*item) for item in found.items()])
 
 
@@ -71,10 +65,10 @@ def score_series(path: Path) -> None:
     series = read_sizes(path)
     sources = sorted({source for source, _ in series})
     rows = []
-    for label, group in (("Tuned on", sources[::2]), ("Set aside", sources[1::2])):
-        for months in HORIZON_MONTHS:
+    for label, group in (("Tuned on", sources[::2]), ("Others", sources[1::2])):
+        for horizon, months in enumerate(HORIZON_MONTHS):
             own = (sizes for (source, _), sizes in series.items() if source in group)
-            found = np.array([t for sizes in own for t in trials(sizes, int(months * MONTH_DAYS))])
+            found = np.array([t for sizes in own for t in trials(sizes, horizon)])
             if len(found):
                 ours, line, _, width = np.median(found, axis=0)
                 shares = (ours, line, found[:, 2].mean(), width)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.cost.forecast import MONTH_DAYS
-from airflow_bqmeta.cost.storage import GIB, HORIZON_MONTHS, StorageTotals
+from airflow_bqmeta.cost.forecast import DAYS_AHEAD
+from airflow_bqmeta.cost.storage import GIB, StorageTotals
 from airflow_bqmeta.model.history import DatasetHistory, advance
-from airflow_bqmeta.model.snapshots import TableState, fold
+from airflow_bqmeta.model.snapshots import TableState, fold, gathered
 from airflow_bqmeta.policy.document import read_policy
 
 PAST, DAYS = 300, 700  # today is day PAST of DAYS
@@ -26,8 +26,9 @@ Tables = dict[str, np.ndarray]  # GiB on each day, and 0 while the table is not 
 
 
 class Trial(NamedTuple):
-    factor: float | None  # of the size or the price, whichever is further off; None if withheld
-    in_range: bool = False
+    factor: float  # of the size or the price, whichever is further off
+    in_range: bool
+    width: float  # from the range's low end to its high end, as a share of the truth
 
 
 class Maker:
@@ -106,6 +107,33 @@ def monthly_loads(make: Maker) -> Tables:
     return {"raw.monthly": (make.loads(make.between(30, 300)) * is_loaded).cumsum()}
 
 
+def sped_up(make: Maker) -> Tables:
+    is_faster = PAST - make.random.integers(5, 60) < ALL
+    return {"raw.logs": (make.loads(1) * np.where(is_faster, make.between(3, 30), 1)).cumsum()}
+
+
+def slowed_down(make: Maker) -> Tables:
+    is_slower = PAST - make.random.integers(5, 60) < ALL
+    return {"raw.logs": (make.loads(1) * np.where(is_slower, 1, make.between(3, 30))).cumsum()}
+
+
+def began_to_fill(make: Maker) -> Tables:
+    is_loaded = PAST - make.random.integers(5, 60) < ALL
+    return {"raw.logs": 1e-6 + (make.loads(make.between(3, 30)) * is_loaded).cumsum()}
+
+
+def stopped(make: Maker) -> Tables:
+    is_loaded = PAST - make.random.integers(5, 60) >= ALL
+    return {"raw.logs": (make.loads(make.between(3, 30)) * is_loaded).cumsum()}
+
+
+def monthly_tables(make: Maker) -> Tables:
+    """Today is 1 to 10 days after a month's turn."""
+    months = np.array([f"{_at(d):%Y%m}" for d in ALL + 4 + make.random.integers(10)])
+    loads, is_there = make.loads(make.between(3, 30)), PAST - make.random.integers(20, 200) < ALL
+    return {f"raw.sales_{m}": (loads * is_there * (months == m)).cumsum() for m in set(months)}
+
+
 SHAPES: dict[str, Callable[[Maker], Tables]] = {
     "Steady growth alone": lambda make: {},
     "A backfill": backfill,
@@ -119,6 +147,11 @@ SHAPES: dict[str, Callable[[Maker], Tables]] = {
     "A young family": young_family,
     "Weekly loads": weekly_loads,
     "Monthly loads": monthly_loads,
+    "Growth that sped up": sped_up,
+    "Growth that slowed down": slowed_down,
+    "An empty table that began to fill": began_to_fill,
+    "Growth that stopped": stopped,
+    "Monthly tables, after a month's turn": monthly_tables,
 }
 
 
@@ -127,16 +160,14 @@ def trials_of(shape: str, seed: int, histories: tuple[int, ...] = HISTORIES) -> 
         make = Maker(seed, history)
         tables = {f"app.t{n}": make.loads(make.between(0.3, 2)).cumsum() for n in range(3)}
         tables |= SHAPES[shape](make)
-        forecasts = {own["months"]: own for own in estimate(tables, history)["forecast"]}
-        for months in HORIZON_MONTHS:
-            if months not in forecasts:
-                yield Trial(None)
-                continue
-            size, usd = _truth(tables, PAST + round(months * MONTH_DAYS))
-            sizes, prices = forecasts[months]["bytes"], forecasts[months]["usd_a_month"]
-            ratios = sizes["likely"] / size, prices["likely"] / usd
+        forecasts = estimate(tables, history)["forecast"]
+        for forecast, ahead in zip(forecasts, DAYS_AHEAD, strict=True):
+            size, usd = _truth(tables, PAST + round(ahead))
+            sizes, prices = forecast["bytes"], forecast["usd_a_month"]
+            ratios = max(sizes["likely"], 1) / size, max(prices["likely"], 0.01) / usd
             factor = max(*ratios, *(1 / ratio for ratio in ratios))
-            yield Trial(factor, sizes["low"] <= size <= sizes["high"])
+            low, high = sizes["low"], sizes["high"]
+            yield Trial(factor, low <= size <= high, (high - low) / size)
 
 
 def estimate(tables: Tables, history: int) -> dict:
@@ -155,7 +186,8 @@ def estimate(tables: Tables, history: int) -> dict:
                 datasets.setdefault(dataset, []).append(state)
         for dataset, states in datasets.items():
             before = histories.get(dataset) or DatasetHistory("p", dataset)
-            histories[dataset] = advance(before, fold("p", dataset, states), _at(day + 0.3))
+            snapshot = gathered(fold("p", dataset, states), before.tables)
+            histories[dataset] = advance(before, snapshot, _at(day + 0.3))
     totals = StorageTotals(_at(PAST + 0.3), policy.calendar, policy.prices)
     for own in histories.values():
         totals.add(own)

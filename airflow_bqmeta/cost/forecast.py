@@ -1,128 +1,117 @@
-"""Where stored bytes are heading: what goes on in a series of sizes, and a line at that pace."""
+"""Where storage is heading, if each table goes on as in the last week, month or quarter."""
 
-from math import exp, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
-JUMP = 8  # times the usual change of a day
-LONGEST_CYCLE = 35  # days; a monthly load or sweep (a regular deletion) comes within that
-QUIET_DAYS = 14  # with no change for so long, a table that changed daily has stopped
-
-LEAST_DAYS = 14
-MONTH_DAYS = 365 / 12
-# How far the pace itself may change, as a log ratio: in the first month, and with unsteady weeks.
-DRIFT = 0.1
-UNSTEADINESS = 1.0
-
-
-class Trend(NamedTuple):
-    changes: Floats  # of each day, without the jumps
-    by_jumps: float = 0  # bytes a day from jumps that recur, such as weekly loads
-    swing: tuple[float, float] = (0, 0)  # from the line to the least and most of a cycle
-    once: float = 0  # bytes of the loads that are taken not to come again
-    maybe_monthly: float = 0  # bytes of its only load, where it is too soon to know of the next
-
-    @property
-    def pace(self) -> float:
-        return float(self.changes.mean()) + self.by_jumps
+HORIZON_MONTHS = (3, 6, 12)
+DAYS_AHEAD = np.array(HORIZON_MONTHS) * 365 / 12
+WEEK, MONTH, QUARTER = WINDOWS = (7, 30, 91)
+LEAST_DAYS = 15  # of snapshots; they show a weekly load twice
+LONGEST_CYCLE = 35  # days; a monthly load or deletion comes within that
+TWO_MONTHS = 62  # days; a shorter history may not show a monthly load or deletion twice
+LONG_TERM_DAYS = 90  # after this long with no write, BigQuery halves the price
+JUMP = 3  # times any other day's change
+PAUSE = 3  # days; a jump may rest over a weekend
+LONGEST_JUMP = 14  # days
+MARGIN = 0.25  # of the growth; no pace stays as it was
 
 
-class _Jump(NamedTuple):
-    day: int
-    size: float
+class Series(NamedTuple):
+    """One table or family. Sizes are in bytes, and times in days."""
+
+    sizes: Floats  # at the end of each day since its dataset's first snapshot; 0 while not there
+    age: float = 0
+    active: float = 0  # the most that is billed as active if it grows no more
+    ages_in_parts: bool = True  # by shards, partitions or tables
+    days_kept: float = np.inf  # the age at which those expire
+    first: int = 0  # the first day that a snapshot saw it
 
 
-def trend_of(sizes: Floats) -> Trend:
-    """`sizes` has two days or more."""
-    changes = np.diff(sizes)
-    is_jump = np.abs(changes) > JUMP * np.median(np.abs(changes))
-    usual = float(changes[~is_jump].mean())
-    steady = np.where(is_jump, usual, changes)
-    if usual and len(changes) > QUIET_DAYS and not changes[-QUIET_DAYS:].any():
-        return Trend(np.zeros(len(changes)))
-    rises = _jumps(changes - usual, is_jump & (changes > 0))
-    falls = _jumps(changes - usual, is_jump & (changes < 0))
-    by_rises, days = _pace_of(rises, len(changes)), len(changes)
-    gain, by_falls = usual + by_rises, _pace_of(falls, days)
-    if _is_swept(falls, gain, by_falls, days):
-        least, swept = float(sizes[falls[-1].day + 1] - sizes[-1]), -falls[-1].size
-        return Trend(np.zeros(days), swing=(least, least + swept))
-    once = 0 if by_rises else sum(jump.size for jump in rises)
-    is_too_soon = len(rises) == 1 and max(rises[0].day, days - rises[0].day) < LONGEST_CYCLE
-    monthly = once if is_too_soon and not usual and not falls else 0
-    swing = _between_loads(rises, by_rises, days) if by_rises else (0, 0)
-    return Trend(steady, by_rises + by_falls, swing, once, monthly)
+class Forecast:
+    """Sums what each series will hold. A row is one case, and a column one horizon.
+
+    The cases are the three WINDOWS with no jumps, the same with the jumps that are not over, and
+    the least and the most that a month could bring besides.
+    """
+
+    def __init__(self) -> None:
+        self.growth = np.zeros((2 * len(WINDOWS) + 2, len(DAYS_AHEAD)))
+        self.active = np.zeros_like(self.growth)
+        self.paces = np.zeros(len(WINDOWS))  # bytes a day
+        self.ended_jumps = self.open_jumps = 0.0  # the bytes that they added
+
+    def add(self, series: Series) -> None:
+        size, changes = series.sizes[-1], np.diff(series.sizes)
+        changes[: series.first] = 0
+        offsets, paces = self._cases(series, changes)[:, :, None]
+        growing_days = np.clip(series.days_kept - size / paces.clip(1e-9), 0, DAYS_AHEAD)
+        sizes = (size + offsets + paces * np.where(paces > 0, growing_days, DAYS_AHEAD)).clip(0)
+        written = paces * LONG_TERM_DAYS if series.ages_in_parts else np.where(paces > 0, sizes, 0)
+        self.growth += sizes - size
+        self.active += np.minimum(np.maximum(written, series.active), sizes)
+        self.paces += paces[: len(WINDOWS), 0]
+
+    def _cases(self, series: Series, changes: Floats) -> Floats:
+        """For each case, the bytes that come at once, and those that come each day."""
+        offsets, paces = cases = np.zeros((2, len(self.growth)))
+        is_ended, is_open = _jumps(changes)
+        self.ended_jumps += changes[is_ended].clip(0).sum()
+        self.open_jumps += changes[is_open].clip(0).sum()
+        usual = _mean(changes[~(is_ended | is_open)])
+        may_recur = (-usual * LONGEST_CYCLE < changes) & (changes < 0)  # as a monthly deletion does
+        steady = np.where((is_ended | is_open) & ~may_recur, usual, changes)
+        is_still = not steady.any()
+        if _swings(steady):
+            levels = (steady.cumsum() - steady.sum())[-TWO_MONTHS:]
+            offsets[:], offsets[-2:] = levels.mean(), (levels.min(), levels.max())
+            steady[:] = 0
+        both = steady, np.where(is_open, changes, steady)
+        paces[:-2] = [_mean(own[-days:]) for own in both for days in WINDOWS]
+        paces[-2:] = pace = paces[1]
+        if len(changes) < TWO_MONTHS:  # its mean pace since it was made shows what was not seen
+            lifelong = series.sizes[-1] / series.age if series.age > TWO_MONTHS else 0
+            offsets[-2] -= max(pace - lifelong, 0) * MONTH
+            paces[-2:] = min(pace, lifelong), lifelong if series.active and is_still else pace
+        return cases
 
 
-def _between_loads(loads: list[_Jump], pace: float, days: int) -> tuple[float, float]:
-    """Its size moves in steps, so it is below a straight line before a load, and above it after."""
-    gap = (loads[-1].day - loads[0].day) / (len(loads) - 1)
-    since = min(days - 1 - loads[-1].day, gap)
-    return pace * (since - gap), pace * since
+def outlook(now: float, cases: Floats) -> Floats:
+    """For each horizon, the low, the likely and the high size or price."""
+    low, high = cases.min(axis=0), cases.max(axis=0)
+    low, high = low - MARGIN * abs(low - now), high + MARGIN * abs(high - now)
+    return np.transpose([low, np.median(cases[: len(WINDOWS)], axis=0), high]).clip(0)
 
 
-def _jumps(changes: Floats, is_jump: NDArray[np.bool_]) -> list[_Jump]:
-    """Days in a row are one jump, as when a backfill takes three days."""
-    jumps: list[_Jump] = []
-    for day in np.flatnonzero(is_jump).tolist():
-        earlier = jumps.pop().size if jumps and jumps[-1].day == day - 1 else 0
-        jumps.append(_Jump(day, earlier + float(changes[day])))
-    return jumps
+def _jumps(changes: Floats) -> tuple[Mask, Mask]:
+    """The days whose rise or fall dwarfs all others: of jumps that are over, and of the rest."""
+    is_ended, is_open = np.zeros((2, len(changes)), bool)
+    for rest in (changes.copy(), -changes):
+        while (largest := rest.max(initial=0)) > 0:
+            days = np.flatnonzero(rest > largest / JUMP)
+            is_over = days[-1] + PAUSE < len(changes)
+            is_seen_whole = is_over and days[0] > 0
+            is_long = days[-1] - days[0] >= (LONGEST_JUMP if is_seen_whole else WEEK)
+            if is_long or np.diff(days).max(initial=0) > PAUSE:
+                break
+            (is_ended if is_over else is_open)[days], rest[days] = True, 0
+    return is_ended, is_open
 
 
-def _pace_of(jumps: list[_Jump], days: int) -> float:
-    """Bytes a day, if they have come all through the history and are still coming. Else 0."""
-    if len(jumps) < 2:
-        return 0
-    gaps, sizes = np.diff([jump.day for jump in jumps]), np.array([jump.size for jump in jumps])
-    edges = jumps[0].day + 1, days - 1 - jumps[-1].day
-    typical = float(np.sort(np.abs(sizes))[(len(sizes) - 1) // 2])
-    if len(jumps) == 2:  # two loads are a habit only if a week or a month lies between them
-        recurs = gaps[0] in (7, 14, 28, 29, 30, 31) and max(edges) <= gaps[0]
-    else:
-        recurs = edges[1] <= 2 * gaps.max()
-    return float(sizes.clip(-3 * typical, 3 * typical).mean() / gaps.mean()) if recurs else 0
-
-
-def _is_swept(falls: list[_Jump], gain: float, by_falls: float, days: int) -> bool:
-    """Whether its falls take away about what it gains between them."""
-    if not falls or gain <= 0:
+def _swings(changes: Floats) -> bool:
+    """Whether a size goes up and down again and again, and gets no further than in one fall."""
+    if changes.min(initial=0) >= 0:
         return False
-    if by_falls:
-        return 0.75 <= -by_falls / gain <= 1.25
-    cycle = -falls[-1].size / gain
-    unswept = max(falls[-1].day, days - falls[-1].day)
-    return 0.75 * unswept <= cycle <= 1.25 * LONGEST_CYCLE
+    sizes = np.append(0, changes.cumsum())
+    crossings = np.count_nonzero(np.diff(sizes > sizes.mean()))
+    fall = (np.maximum.accumulate(sizes) - sizes).max()
+    rise = (sizes - np.minimum.accumulate(sizes)).max()
+    return bool(crossings > 2 and abs(sizes[-1]) <= min(rise, fall))
 
 
-class Outlook(NamedTuple):
-    low: float
-    likely: float
-    high: float
-
-
-def daily_pace(sizes: NDArray[np.float64]) -> float:
-    """Bytes a day, from one size a day. The median leaves out one backfill or one purge."""
-    days = len(sizes) - 1
-    span = 28 if days >= 84 else 7 if days >= 7 else days
-    return float(np.median(sizes[span:] - sizes[:-span])) / span if span > 0 else 0.0
-
-
-def forecast(sizes: NDArray[np.float64], days_ahead: float) -> Outlook | None:
-    """None with under LEAST_DAYS of history. The range is meant to hold four outcomes in five."""
-    if len(sizes) <= LEAST_DAYS:
-        return None
-    pace, weeks = daily_pace(sizes), np.diff(sizes[::-7][::-1]) / 7
-    recent, growth = float(np.median(weeks[-3:])), pace * days_ahead
-    scatter = float(np.median(np.abs(weeks - pace))) * 1.4826
-    factor = exp(DRIFT * sqrt(days_ahead / MONTH_DAYS))
-    spread = UNSTEADINESS * (scatter + abs(recent - pace) / 2) * days_ahead
-    slow, fast = sorted((growth / factor, growth * factor))
-    low = max(slow - spread, min(0, weeks.min() * days_ahead, slow))
-    high = max(fast + spread, weeks.mean() * days_ahead)
-    now = float(sizes[-1])
-    return Outlook(*(max(now + float(change), 0.0) for change in (low, growth, high)))
+def _mean(values: Floats) -> float:
+    return float(values.sum()) / max(len(values), 1)

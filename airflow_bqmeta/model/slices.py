@@ -28,6 +28,7 @@ EARLIEST_SLICE = -(10**9)
 TRACE = 0.05  # of a usual slice's rows
 AHEAD = 2 * DAY  # a partition that begins so long after its write is never the newest
 ALIKE = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # the cycles around a slice that show its usual size
+REWRITE = 30 * DAY  # a slice that is rewritten unchanged is recorded this seldom, for its price
 _FIGURES = [ROWS, SIZE, MODIFIED, CREATED]  # of a SliceState
 
 
@@ -150,7 +151,7 @@ class Slices:
         )
 
     def changes(self, reading: SliceReading) -> dict[int, SliceState]:
-        """What the reading adds. Only of the newest slice is a write with the same rows news."""
+        """What the reading adds. A write with the same rows is seldom news, but of the newest."""
         states, gone_from = dict(reading.states), reading.whole_from
         first = min([*states, -EARLIEST_SLICE if gone_from is None else gone_from])
         known = by_number(self.latest[self.latest[:, SLICE] >= first])
@@ -178,7 +179,8 @@ def _is_change(before: SliceState | None, state: SliceState, *, is_newest: bool)
     # A shard that was read with its streaming buffer is ahead of the same one read without.
     is_same_shard = 0 < state.created == before.created and state.size == before.size
     is_behind = is_same_shard and state.modified < before.modified
-    return not is_behind and (is_newest or state[:2] != before[:2])
+    is_rewritten = state.modified - before.modified > REWRITE
+    return not is_behind and (is_newest or is_rewritten or state[:2] != before[:2])
 
 
 def with_reading(slices: Slices | None, reading: SliceReading | None, seen: int) -> Slices | None:

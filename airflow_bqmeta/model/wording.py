@@ -67,6 +67,10 @@ def size_text(size: float) -> str:
     return f"{round(number, digits):g} {_UNITS[scale]}"
 
 
+def size_change(size: float) -> str:
+    return f"{'+' if size > 0 else ''}{size_text(size)}"
+
+
 def reach_in_words(
     counts: Mapping[str, Any], exposures: Sequence[str] = (), views: Sequence[str] = ()
 ) -> str:

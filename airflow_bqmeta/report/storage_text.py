@@ -1,12 +1,12 @@
 """The storage estimate for a terminal. The storage page says the same."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from airflow_bqmeta.model.json_types import Json
-from airflow_bqmeta.model.wording import count, size_text
+from airflow_bqmeta.model.wording import count, size_change, size_text
 from airflow_bqmeta.report.explanation import section
 
 MOST_ROWS = 10
@@ -25,6 +25,7 @@ def storage_text(storage: Json) -> Iterator[RenderableType]:
         yield section("Rows loaded per month", loaded, ("Month", ">Rows", ">Days seen"))
     if storage["forecast"]:
         yield _forecast(storage)
+        yield Text(f"  {storage['forecast_basis']}", "dim")
     if storage["notes"]:
         yield Text("\n".join(["", *storage["notes"]]))
     yield Text(f"\n{storage['basis']}", "dim")
@@ -41,19 +42,16 @@ def _sizes(storage: Json) -> Iterator[RenderableType]:
     growth = f">In {count(days, 'day')}" if days else ">Growth"
     datasets = storage["datasets"]
     shown = f" (the largest {MOST_ROWS} of {len(datasets):,})" if len(datasets) > MOST_ROWS else ""
-    yield section(
-        f"Datasets{shown}",
-        (
-            (d["dataset"], size_text(d["long_term_bytes"]), _change(d["growth_bytes"]), *_cost(d))
-            for d in datasets[:MOST_ROWS]
-        ),
-        ("Dataset", ">Long-term", growth, ">Size", ">A month"),
+    rows: Iterable[Sequence[str]] = (
+        (d["dataset"], size_text(d["long_term_bytes"]), size_change(d["growth_bytes"]), *_cost(d))
+        for d in datasets[:MOST_ROWS]
     )
+    yield section(f"Datasets{shown}", rows, ("Dataset", ">Long-term", growth, ">Size", ">A month"))
     if largest := storage["largest_tables"][:MOST_ROWS]:
         sized = ((t["table"], *_cost(t)) for t in largest)
         yield section("Largest tables", sized, ("Table", ">Size", ">A month"))
     if growers := storage["fastest_growers"][:MOST_ROWS]:
-        rows = ((t["table"], _change(t["growth_bytes"]), *_cost(t)) for t in growers)
+        rows = ((t["table"], size_change(t["growth_bytes"]), *_cost(t)) for t in growers)
         yield section("Fastest growers", rows, ("Table", growth, ">Size", ">A month"))
     if idle := storage["idle_tables"][:MOST_ROWS]:
         rows = ((t["table"], t["last_modified"][:10], *_cost(t)) for t in idle)
@@ -85,10 +83,6 @@ def _ranged(cases: Json, spell: Callable[[float], str]) -> tuple[str, str]:
 
 def _cost(entry: Json) -> tuple[str, str]:
     return size_text(entry["bytes"]), _dollars(entry["usd_a_month"])
-
-
-def _change(size: int) -> str:
-    return f"{'+' if size > 0 else ''}{size_text(size)}"
 
 
 def _dollars(amount: float) -> str:

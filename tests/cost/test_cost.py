@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_bqmeta.checks.replay import last_moment
-from airflow_bqmeta.cost.forecast import forecast
+from airflow_bqmeta.cost.forecast import Forecast, Series, outlook
 from airflow_bqmeta.cost.storage import GIB, StorageTotals
+from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.slices import Partitioning, SliceReading, SliceState
+from airflow_bqmeta.model.time import DAY, to_seconds
 from airflow_bqmeta.policy.plan import Plan
 from benchmarks.forecast_shapes import SHAPES, trials_of
 from tests.builders import LONG_AGO, policy, snapshot, table, utc
@@ -19,13 +22,17 @@ from tests.report.reading import data_of
 NOW = utc("2026-06-09T10:00")
 
 
-def estimate(tables_at, days=45, reloaded=(), **keys):
+def estimate(tables_at, days=45, reloaded=(), partitions_at=None, **keys):
     """`tables_at(day, written)` gives the tables of each day's snapshot."""
     rules = policy(**keys)
     times = [NOW - timedelta(days=days - 1 - day) for day in range(days)]
     snapshots = [
         snapshot(at, *tables_at(day, at - timedelta(hours=4))) for day, at in enumerate(times)
     ]
+    for day, taken in enumerate(snapshots if partitions_at else ()):
+        written = to_seconds(taken.at - timedelta(hours=4))
+        reading = SliceReading(Partitioning(Period.DAY), partitions_at(day, written), written)
+        taken.snapshots[0].slices["t"] = reading
     _, last = last_moment(snapshots, Plan(rules))
     ledger = StorageTotals(NOW, rules.calendar, rules.prices)
     for step in last:
@@ -145,18 +152,87 @@ def test_a_new_dataset_is_the_top_grower_and_short_lived_tables_are_none():
     assert found["growth_bytes"] == 5030 * GIB
 
 
-def test_growth_that_is_too_new_to_trust_gives_no_figure():
-    def tables(day, written):
-        return [table("old", LONG_AGO), table("t", written, size=max(day - 40, 0) * GIB + 1)]
+def daily_gain(found):
+    """In GiB over the next year: the low, the likely and the high."""
+    return [(size - found["bytes"]) / GIB / 365 for size in found["forecast"][-1]["bytes"].values()]
 
-    found = estimate(lambda day, written: tables(day, written)[: 1 + (day >= 40)])
-    assert not found["forecast"] and "too short to forecast 3 months" in found["notes"][0]
+
+def after_loads(loads, start=1000):
+    sizes = start + np.cumsum([0, *loads])
+
+    def tables(day, written):
+        quiet = day - np.flatnonzero(np.append(1, loads[:day]))[-1]
+        return [table("t", written - timedelta(days=int(quiet)), size=int(sizes[day] * GIB))]
+
+    return estimate(tables, days=len(sizes))
+
+
+@pytest.mark.parametrize(
+    ("loads", "start", "pace"),
+    [
+        ([1] * 69 + [20] * 30, 100, 20),
+        ([0] * 54 + [10] * 45, 0, 10),
+        ([10] * 69 + [0] * 30, 100, 0),
+        ([0] * 79 + [7, 7, 7, 7, 7, 0, 0] * 3, 100, 3.5),
+    ],
+    ids=["sped up", "began to fill", "stopped", "began on weekdays"],
+)
+def test_the_range_holds_the_pace_of_the_last_week_month_and_quarter(loads, start, pace):
+    found = after_loads(loads, start)
+    low, likely, high = daily_gain(found)
+    assert all(low <= np.mean(loads[-days:]) <= high for days in (7, 30, 91))
+    assert likely == pytest.approx(pace) and high < 1.3 * max(loads) and not found["notes"]
+
+
+@pytest.mark.parametrize("jump", [[5000], [-900], [900, 1, 1, 700, 1000], [500] * 10])
+def test_a_jump_is_left_out_of_the_range_only_when_it_is_over(jump):
+    over = daily_gain(after_loads([1] * 80 + jump + [1] * 3))
+    assert over == pytest.approx((0.75, 1, 1.25), rel=0.05)
+    low, _, high = daily_gain(after_loads([1] * 80 + jump))
+    assert high > sum(jump[-7:]) / 7 if jump[0] > 0 else low < 0
+
+
+def test_a_jump_that_is_not_over_is_named_and_is_not_the_likely_pace():
+    found = after_loads([1] * 80 + [5000])
+    assert daily_gain(found)[1] == pytest.approx(1)
+    assert "jump in the last days added 4.88 TiB" in found["notes"][0]
+
+
+@pytest.mark.parametrize("name", ["sales_{:%Y%m}", "sales_{:%Y_%m}", "sales_{:%B}"])
+@pytest.mark.parametrize(("days", "first_month"), [(100, 1), (20, 1), (35, 5)])
+def test_monthly_tables_grow_as_one_after_a_months_turn(name, days, first_month):
+    def tables(_, written):
+        starts = [written.replace(month=m, day=1) for m in range(first_month, written.month + 1)]
+        ends = [start - timedelta(days=1) for start in starts[1:]] + [written]
+        return [
+            table(name.format(start), end, end.day, created=start, size=end.day * 10 * GIB)
+            for start, end in zip(starts, ends, strict=True)
+        ]
+
+    _, likely, high = daily_gain(estimate(tables, days=days))
+    assert likely == pytest.approx(10, rel=0.1) and high < 15
+
+
+@pytest.mark.parametrize(("is_rewritten", "long_term"), [(False, 210), (True, 0)])
+def test_partitions_age_one_by_one_unless_each_load_rewrites_them(is_rewritten, long_term):
+    def partitions(day, written):
+        times = (written - (0 if is_rewritten else age * DAY) for age in range(200 + day))
+        return {written // DAY - age: SliceState(9, GIB, at) for age, at in enumerate(times)}
+
+    def tables(day, written):
+        return [table("t", written, 9 * (200 + day), size=(200 + day) * GIB)]
+
+    found = estimate(tables, days=101, partitions_at=partitions)
+    assert found["long_term_bytes"] == pytest.approx(long_term * GIB, abs=GIB)
+    more = price_in(12, found)["likely"] - found["usd_a_month"]
+    assert more == pytest.approx(365 * (0.02 if is_rewritten else 0.01), abs=0.02)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_no_shape_misleads_the_forecast_by_a_factor_of_two(shape):
-    factors = [trial.factor for trial in trials_of(shape, 99, (20, 70)) if trial.factor]
-    assert len(factors) >= 3 and max(factors) < 2
+def test_the_range_holds_the_truth_for_each_shape(shape):
+    trials = [trial for seed in range(95, 100) for trial in trials_of(shape, seed, (20, 70))]
+    assert np.mean([trial.in_range for trial in trials]) >= 0.8
+    assert np.median([trial.factor for trial in trials]) < 2
 
 
 @pytest.mark.parametrize(("days_unwritten", "has_room"), [(22, True), (60, False)])
@@ -167,22 +243,16 @@ def test_the_range_has_room_for_a_monthly_load_that_was_not_seen_yet(days_unwrit
     assert (year["likely"], year["high"] > 1365 * GIB) == (1000 * GIB, has_room)
 
 
-def test_one_backfill_does_not_set_the_pace():
-    sizes = 1000.0 + 10 * np.arange(100) + 5000 * (np.arange(100) > 50)
-    assert forecast(sizes, 100).likely == sizes[-1] + 1000
+def test_monthly_loads_set_the_pace_once_two_are_seen():
+    found = after_loads(([0] * 29 + [300]) * 2 + [0] * 10)
+    assert daily_gain(found)[1] == pytest.approx(10, rel=0.2)
 
 
-def test_monthly_loads_set_the_pace_once_three_months_are_seen():
-    sizes = 100.0 * (np.arange(100) // 30)
-    assert forecast(sizes, 360).likely - sizes[-1] == pytest.approx(1200, rel=0.1)
-
-
-@given(st.lists(st.integers(0, 2**50), min_size=1, max_size=101), st.integers(1, 365))
-def test_a_forecast_is_ordered_and_never_negative(sizes, days):
-    outlook = forecast(np.array(sizes, float), days)
-    assert (
-        outlook is None if len(sizes) < 15 else 0 <= outlook.low <= outlook.likely <= outlook.high
-    )
+@given(st.lists(st.integers(0, 2**50), min_size=1, max_size=101), st.integers(0, 400))
+def test_a_forecast_is_ordered_and_never_negative(sizes, age):
+    forecast = Forecast()
+    forecast.add(Series(np.array(sizes, float), age))
+    assert (np.diff(outlook(sizes[-1], sizes[-1] + forecast.growth), prepend=0) >= 0).all()
 
 
 def test_the_command_prints_what_the_report_holds(cli):

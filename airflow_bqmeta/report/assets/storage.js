@@ -68,7 +68,7 @@ function forecastCard(storage) {
   if (!storage.forecast.length) return null;
   const ranged = (spell, { low, likely, high }) => [spell(likely), h("div.faint", `${spell(low)} to ${spell(high)}`)];
   const rows = storage.forecast.map((own) => [`${own.months} months`, ranged(bytes, own.bytes), ranged(dollars, own.usd_a_month)]);
-  return card(null, forecastChart(storage), grid(["In", ">Storage", ">A month"], rows));
+  return card(null, forecastChart(storage), grid(["In", ">Storage", ">A month"], rows), h("p.detail", storage.forecast_basis));
 }
 
 function unqueriedCard({ unqueried_tables: tables, query_projects: projects }, site, key) {
