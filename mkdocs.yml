@@ -11,6 +11,7 @@ nav:
       - guides/backfills.md
       - guides/dbt.md
       - guides/loads.md
+      - guides/recovery.md
       - guides/alerts.md
       - guides/on-call.md
       - guides/changes.md

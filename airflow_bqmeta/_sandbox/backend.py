@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from airflow_bqmeta._sandbox import errors, field_mask, statements
+from airflow_bqmeta._sandbox import errors, field_mask, statements, time_travel
 from airflow_bqmeta._sandbox.calls import Call, RecordedQuery
 from airflow_bqmeta._sandbox.columns import row_writer
 from airflow_bqmeta._sandbox.database import Database
@@ -32,6 +32,7 @@ class Backend:
             ) from error
         except ValueError as error:
             raise errors.invalid(f"Invalid value: {error}") from error
+        time_travel.remember(self.store)
         if isinstance(body, Reply):
             return body
         trimmed = field_mask.trim(body, call.params.get("fields", ""))
@@ -76,6 +77,7 @@ class Backend:
             if parts is not None:
                 table.partitions = parts
                 table.resource.setdefault("timePartitioning", {"type": "DAY"})
+        time_travel.remember(self.store)
 
     def arrange_job(self, resource: Json) -> Json:
         options = (o for o in resource.get("configuration", {}).values() if isinstance(o, dict))

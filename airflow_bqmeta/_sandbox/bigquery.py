@@ -94,6 +94,10 @@ class BigQuerySandbox(LoopbackServer):
     def unreachable(self, locations: Iterable[str]) -> None:
         self._backend.store.unreachable = set(locations)
 
+    def keep_past(self) -> None:
+        """From now on, allow time travel, and show deleted datasets in a region's views."""
+        self._backend.store.time_travel = True
+
     def set_clock(self, now: datetime | None) -> None:
         """Stop the clock at `now`; `None` gives the real time back."""
         self._backend.store.clock = None if now is None else epoch_ms(now)

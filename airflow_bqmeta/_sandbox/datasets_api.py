@@ -71,6 +71,8 @@ class DatasetsApi:
         for table in dataset.tables.values():
             self.database.discard(table)
         del self.store.datasets[dataset.project, dataset.name]
+        if self.store.time_travel:
+            self.store.deleted.append(dataset)
 
     def _dataset(self, call: Call, right: str) -> StoredDataset:
         self.store.require(right, call.project, call.names["dataset"])

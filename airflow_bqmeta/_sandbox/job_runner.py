@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_bqmeta._sandbox import columns, errors, faults, rows, statements
+from airflow_bqmeta._sandbox import columns, errors, faults, rows, statements, time_travel
 from airflow_bqmeta._sandbox.calls import RecordedQuery
 from airflow_bqmeta._sandbox.database import Database
 from airflow_bqmeta._sandbox.server import Json
@@ -202,6 +202,11 @@ class JobRunner:
         for reference in options.get("sourceTables") or [options["sourceTable"]]:
             name = reference["projectId"], reference["datasetId"], reference["tableId"]
             self.store.require("tables.getData", *name)
+            if "@" in name[2]:
+                table_id, at = qualified(*name).split("@")
+                place = destination.dataset, destination.name
+                time_travel.restore(self.store, table_id, int(at), *place)
+                return {}
             sources.append(self.store.table(*name))
             if not same_location(sources[-1].dataset.location, destination.dataset.location):
                 raise errors.not_found(f"Dataset {sources[-1].dataset.id}")

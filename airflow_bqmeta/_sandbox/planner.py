@@ -196,7 +196,10 @@ class Planner:
         region = owner.lower().removeprefix("region-")
         partitions = name.endswith("PARTITIONS")
         if region == owner.lower() or partitions or name == "__TABLES__":
-            tables = self.store.tables(self.dataset(project, owner))
+            dataset = self.dataset(project, owner)
+            if dataset.resource["type"] == "EXTERNAL":
+                raise errors.invalid(f"{name} is not supported for external dataset {dataset.id}.")
+            tables = self.store.tables(dataset)
             if partitions and len(tables) > _MAX_PARTITIONED_TABLES and not _names_tables(node):
                 raise errors.invalid_query(
                     "INFORMATION_SCHEMA.PARTITIONS query attempted to read too many tables. "
@@ -210,11 +213,11 @@ class Planner:
             )
         return [
             table
-            for dataset in self.store.datasets.values()
+            for dataset in (*self.store.datasets.values(), *self.store.deleted)
             if dataset.project == project
             and same_location(dataset.location, region)
             and not dataset.name.startswith("_")
-            and dataset.resource["type"] != "LINKED"
+            and dataset.resource["type"] in ("DEFAULT", "PUBLIC")
             and self.store.may("tables.list", project, dataset.name)
             for table in self.store.tables(dataset)
         ]

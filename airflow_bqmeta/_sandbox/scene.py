@@ -103,6 +103,7 @@ def _table_resource(
     refreshed: datetime | None = None,
     refresh_error: str | None = None,
     max_staleness: str | None = None,
+    **more: Any,
 ) -> Json:
     """What a scene can say of `project.dataset.table`.
 
@@ -116,6 +117,7 @@ def _table_resource(
     :param refreshed, refresh_error: Make that view a materialized one.
     :param max_staleness: An interval as the API spells it, such as "0-0 0 4:0:0".
     :param location: Of the dataset, if that has to be made.
+    :param more: Other fields, as the API spells them, such as `biglakeConfiguration`.
     """
     resource: Json = {
         "name": name,
@@ -125,6 +127,7 @@ def _table_resource(
         "numBytes": str(rows * _BYTES_PER_ROW if size is None else size),
         "expirationTime": _ms_text(expires),
         "streamingBuffer": None,
+        **more,
     }
     if modified:
         resource["lastModifiedTime"] = _ms_text(modified)

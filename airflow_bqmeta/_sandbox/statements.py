@@ -1,14 +1,16 @@
 """Runs one SQL statement: a query, DML, or CREATE and DROP."""
 
 import itertools
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from sqlglot import exp
 
-from airflow_bqmeta._sandbox import billing, dialect, errors
+from airflow_bqmeta._sandbox import billing, dialect, errors, time_travel
 from airflow_bqmeta._sandbox.database import Database
 from airflow_bqmeta._sandbox.dialect import Node
 from airflow_bqmeta._sandbox.planner import Planner, require_google_sql
@@ -17,6 +19,10 @@ from airflow_bqmeta._sandbox.store import Store
 from airflow_bqmeta._sandbox.writes import WriteTarget
 
 _MAX_CHARACTERS = 1024 * 1024
+# sqlglot cannot parse a clone with a time.
+_CLONE = re.compile(
+    r"CREATE TABLE `(.+?)` CLONE `(.+?)` FOR SYSTEM_TIME AS OF TIMESTAMP '(.+?)'(?:; --.*)?"
+)
 _DML: dict[type, tuple[str, str | None]] = {
     exp.Insert: ("INSERT", "insertedRowCount"),
     exp.Update: ("UPDATE", "updatedRowCount"),
@@ -53,7 +59,10 @@ def execute(
         default_dataset = options.get("defaultDataset", {})
         planner = Planner(store, database, cleanup, project, location, default_dataset)
         statement = _Statement(planner, options, dry_run)
-        statement.run(dialect.parse(options["query"]))
+        if clone := _CLONE.fullmatch(options["query"]):
+            statement.clone(*clone.groups())
+        else:
+            statement.run(dialect.parse(options["query"]))
         statement.result.location = planner.location or "US"
         return statement.result
 
@@ -82,6 +91,16 @@ class _Statement:
                 "The sandbox runs SELECT, DML, and CREATE or DROP of tables and views only."
             )
         self.result.statistics["statementType"] = action(tree)
+
+    def clone(self, target: str, source: str, moment: str) -> None:
+        at = int(datetime.fromisoformat(moment).timestamp() * 1000)
+        table = self.planner.table(*source.rsplit(".", 2))
+        if at < int(table.resource["creationTime"]):
+            raise errors.invalid(f"Invalid snapshot time {at}: {table.id} is younger.")
+        project, dataset, name = target.rsplit(".", 2)
+        self.store.require("tables.create", project, dataset)
+        time_travel.restore(self.store, table.id, at, self.planner.dataset(project, dataset), name)
+        self.result.statistics["statementType"] = "CREATE_TABLE"
 
     def _plan(self, tree: Node, target: Node = None) -> str:
         planner = self.planner

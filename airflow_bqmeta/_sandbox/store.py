@@ -152,6 +152,9 @@ class Store:
         self.clock: int | None = None
         self.page_size: int | None = None
         self.max_union: int | None = None
+        self.time_travel = False
+        self.past: dict[str, list[Table]] = {}  # by id, while `time_travel` is on
+        self.deleted: list[StoredDataset] = []
 
     def now(self) -> int:
         return time.time_ns() // 1_000_000 if self.clock is None else self.clock

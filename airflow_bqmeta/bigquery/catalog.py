@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from airflow_bqmeta.bigquery.client import BigQuery, sql_name
 from airflow_bqmeta.bigquery.errors import QUEUED, BigQueryError
-from airflow_bqmeta.bigquery.tables import read_by_api, unreadable
+from airflow_bqmeta.bigquery.tables import read_by_api, takes_changes, unreadable
+from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.shards import MOST_SHARDS_BY_API, RECENT_SHARDS, SHARD_SUFFIX, stored_name
@@ -19,8 +20,10 @@ log = logging.getLogger(__name__)
 
 CHUNK = 100  # datasets in one query; BigQuery allows 1,000, but refuses long unions sooner
 QUERY_THREADS = 4
+WEEK_HOURS = 168
 SHARD_DAY_SQL = f"SAFE.PARSE_DATE('%Y%m%d', REGEXP_EXTRACT(table_id, r'{SHARD_SUFFIX}'))"
 FAMILY_SQL = "CONCAT(SUBSTR(table_id, 1, LENGTH(table_id) - 8), '*')"
+_KEPT_ELSEWHERE = ("EXTERNAL", "BIGLAKE_ICEBERG", "BIGLAKE_HIVE")  # types of dataset
 _ONE_DATASETS_FAULT = {"accessDenied", "notFound", "resourcesExceeded", "invalidQuery", "invalid"}
 
 
@@ -50,10 +53,24 @@ def probe_dataset(bigquery: BigQuery, ref: TableRef) -> Snapshot:
 
 def time_travel_hours(bigquery: BigQuery, dataset: TableRef) -> int | None:
     """None if it cannot be read. A dataset that sets none has seven days."""
+    resource = _if_readable(bigquery, dataset)
+    return int(resource.get("maxTimeTravelHours") or WEEK_HOURS) if resource else None
+
+
+def hours_to_copy(bigquery: BigQuery, ref: TableRef) -> int:
+    """How far back a dataset or a table lets a copy reach: a week, unless it shows otherwise."""
+    resource = _if_readable(bigquery, ref)
+    is_read_only = resource.get("type") in ("LINKED", *_KEPT_ELSEWHERE)
+    is_iceberg = "biglakeConfiguration" in resource or resource.get("managedTableType") == "BIGLAKE"
+    if is_read_only or is_iceberg or takes_changes(resource):
+        return 0
+    return int(resource.get("maxTimeTravelHours") or WEEK_HOURS)
+
+
+def _if_readable(bigquery: BigQuery, ref: TableRef) -> Json:
     with suppress(BigQueryError):
-        if resource := bigquery.find(dataset):
-            return int(resource.get("maxTimeTravelHours") or 168)
-    return None
+        return bigquery.find(ref) or {}
+    return {}
 
 
 class Catalog:
@@ -116,9 +133,17 @@ class Catalog:
         others = [dataset for dataset in chunk if not _is_named(dataset, fault.detail)]
         if len(others) == len(chunk) - 1 and not peeled:
             return self._query_around_faults(others, depth, peeled=True)
+        if fault.is_denied and peeled and self._is_all_denied(chunk, depth):
+            return []
         size = -(-len(chunk) // 4)
         parts = (chunk[start : start + size] for start in range(0, len(chunk), size))
         return [snapshot for part in parts for snapshot in self._query_around_faults(part, depth)]
+
+    def _is_all_denied(self, chunk: Sequence[Snapshot], depth: int) -> bool:
+        """With metadata permissions only, splitting would cost a denied query for each dataset."""
+        samples = [chunk[len(chunk) * quarter // 4] for quarter in (1, 2, 3)]
+        is_large = len(chunk) > len(samples)
+        return is_large and not any(self._query_around_faults([one], depth) for one in samples)
 
     def _query(self, chunk: Sequence[Snapshot], depth: int) -> list[Snapshot]:
         days = sorted(map(Period.DAY.id, self._shard_days))

@@ -14,23 +14,28 @@ from airflow_bqmeta.policy.values import parse_project
 
 NAMES_PER_QUERY = 20_000  # keeps a request well under BigQuery's 10 MB
 
+# A region's views may still show a dataset that was deleted, beside a new one of its name. So a
+# table that comes twice is left out, and `tables.get` reads it.
 _COLUMNS = """\
 SELECT table_schema, table_name, STRING_AGG(
   CONCAT('`', column_name, '` ', data_type, IF(is_nullable = 'NO', ' NOT NULL', '')),
   ', ' ORDER BY ordinal_position) AS column_list
 FROM {region}.INFORMATION_SCHEMA.COLUMNS
 WHERE ordinal_position IS NOT NULL AND CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)
-GROUP BY table_schema, table_name"""
+GROUP BY table_schema, table_name
+HAVING COUNT(*) = COUNT(DISTINCT ordinal_position)"""
 
 _DEFINITIONS = """\
-SELECT table_schema, table_name, view_definition
+SELECT table_schema, table_name, MAX(view_definition)
 FROM {region}.INFORMATION_SCHEMA.VIEWS
-WHERE CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)"""
+WHERE CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)
+GROUP BY table_schema, table_name HAVING COUNT(*) = 1"""
 _REFRESHES = """\
-SELECT table_schema, table_name, UNIX_SECONDS(IFNULL(refresh_watermark, last_refresh_time)),
-  last_refresh_status.reason, last_refresh_status.message
+SELECT table_schema, table_name, MAX(UNIX_SECONDS(IFNULL(refresh_watermark, last_refresh_time))),
+  MAX(last_refresh_status.reason), MAX(last_refresh_status.message)
 FROM {region}.INFORMATION_SCHEMA.MATERIALIZED_VIEWS
-WHERE CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)"""
+WHERE CONCAT(table_schema, '.', table_name) IN UNNEST(@tables)
+GROUP BY table_schema, table_name HAVING COUNT(*) = 1"""
 
 
 def query_region(

@@ -26,7 +26,7 @@ NO_PERMISSION = f"the permission {LIST_ALL} is missing, so grant {ROLES[LIST_ALL
 LOADING = ("SELECT", "INSERT", "MERGE", "CREATE_TABLE_AS_SELECT", "LOAD_DATA")
 EDITING = ("UPDATE", "DELETE", "TRUNCATE_TABLE")
 
-_BACKGROUND = "queueworker_cdc_background"  # BigQuery applies change data by these jobs
+BACKGROUND = "queueworker_cdc_background"  # in the id of a job that applies change data
 KINDS = {
     **dict.fromkeys(LOADING, JobKind.QUERY),
     **dict.fromkeys(EDITING, JobKind.EDIT),
@@ -146,7 +146,7 @@ def parse_job(resource: Json) -> Job | None:
     configuration, statistics = resource["configuration"], resource.get("statistics", {})
     labels, status = configuration.get("labels") or {}, resource.get("status", {})
     kind = _kind(configuration, statistics)
-    is_background = resource["jobReference"]["jobId"].startswith(_BACKGROUND)
+    is_background = BACKGROUND in resource["jobReference"]["jobId"]
     is_ours = JOB_LABELS.items() <= labels.items()
     if not kind or configuration.get("dryRun") or is_ours or is_background:
         return None

@@ -10,7 +10,7 @@ from sys import intern
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, BigQuery
-from airflow_bqmeta.bigquery.jobs import EDITING, KINDS, LOADING, error_text
+from airflow_bqmeta.bigquery.jobs import BACKGROUND, EDITING, KINDS, LOADING, error_text
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.job_loads import settle
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, LONGEST_JOB, Job, JobKind
@@ -19,10 +19,12 @@ from airflow_bqmeta.model.table_jobs import READ_RENEWAL
 from airflow_bqmeta.model.time import from_millis, from_seconds, to_seconds
 
 _LABEL = "(SELECT MAX(label.value) FROM UNNEST(labels) AS label WHERE label.key = '{}')"
+_IS_USERS = f"""IFNULL({_LABEL.format("tool")}, '') != '{JOB_LABELS["tool"]}'
+    AND STRPOS(job_id, '{BACKGROUND}') = 0"""
 # Scheduled queries, Looker Studio and Connected Sheets may all run under a person's account.
 _AUTOMATION = """(SELECT MAX(label.key) FROM UNNEST(labels) AS label
         WHERE label.key IN ('data_source_id', 'requestor', 'sheets_connector'))"""
-_WRITES_A_TABLE = """destination_table.table_id IS NOT NULL AND IFNULL({tool}, '') != '{ours}'
+_WRITES_A_TABLE = """destination_table.table_id IS NOT NULL AND {is_users}
     AND (job_type IN ('LOAD', 'COPY')
       OR (job_type = 'QUERY' AND IFNULL(statement_type, 'SELECT') IN ({statements})))
     AND NOT (STARTS_WITH(destination_table.dataset_id, '_') AND job_type = 'QUERY'
@@ -51,7 +53,7 @@ WITH finished AS (
   FROM {view}
   WHERE creation_time BETWEEN @created AND @until AND end_time >= @since AND end_time <= @until
     AND state = 'DONE' AND job_type IS NOT NULL AND IFNULL(statement_type, '') != 'SCRIPT'
-    AND IFNULL({tool}, '') != '{ours}'{narrowed}
+    AND {is_users}{narrowed}
 ), touched AS (
   SELECT ended, origin, IF(origin = '', written, origin) AS name,
     TO_JSON_STRING([account, dag, task, IF(is_automated, 'automated', ''),
@@ -236,12 +238,9 @@ def _sql(
     return template.format(
         view=f"`{project}`.`region-{location.lower()}`.INFORMATION_SCHEMA.JOBS",
         writes_a_table=_WRITES_A_TABLE.format(
-            statements=", ".join(map(repr, statements)),
-            tool=_LABEL.format("tool"),
-            ours=JOB_LABELS["tool"],
+            statements=", ".join(map(repr, statements)), is_users=_IS_USERS
         ),
-        tool=_LABEL.format("tool"),
-        ours=JOB_LABELS["tool"],
+        is_users=_IS_USERS,
         narrowed=narrowed,
         read_renewal=READ_RENEWAL,
         most=MOST_FINISHED,

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from airflow_bqmeta.bigquery.catalog import tables_sql
-from airflow_bqmeta.bigquery.client import JOB_LABELS, BigQuery, in_url
+from airflow_bqmeta.bigquery.client import JOB_LABELS, MAX_BYTES_BILLED, BigQuery, in_url
 from airflow_bqmeta.bigquery.connection import emulator_host
 from airflow_bqmeta.bigquery.definitions import query_columns, query_definitions, query_refreshes
 from airflow_bqmeta.bigquery.errors import BigQueryError
@@ -55,6 +55,7 @@ def query_statistics(bigquery: BigQuery, sql: str, location: str) -> Json:
     """Runs a query for its job's figures. One that the cache answers would have none."""
     path = f"/projects/{in_url(bigquery.connection.project)}"
     body = {"query": sql, "location": location, "labels": JOB_LABELS}
+    body["maximumBytesBilled"] = str(MAX_BYTES_BILLED)
 
     def start() -> Json:
         seconds = bigquery.deadline.request_seconds()

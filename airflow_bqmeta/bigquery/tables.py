@@ -165,21 +165,30 @@ def _state(resource: Json) -> TableState:
     kind, buffer = resource.get("type", TABLE), resource.get("streamingBuffer")
     created = resource.get("creationTime", "0")
     oldest = (buffer or {}).get("oldestEntryTime")
+    rows, waiting = int(resource.get("numRows", 0)), int((buffer or {}).get("estimatedRows", 0))
+    if rows and takes_changes(resource):
+        waiting = 0  # they may be updates and deletes
     return TableState(
         resource["tableReference"]["tableId"],
         from_millis(created),
         from_millis(resource.get("lastModifiedTime") or created),
-        int(resource.get("numRows", 0)),
+        rows,
         int(resource.get("numBytes", 0)),
         _TYPES.get(kind) or kind,
         from_millis(resource["expirationTime"]) if resource.get("expirationTime") else None,
-        int(buffer.get("estimatedRows", 0)) if buffer else None,
+        waiting if buffer else None,
         from_millis(oldest) if oldest else None,
         location=resource.get("location"),
         partitioning=_partitioning(resource),
         definition=_definition(resource),
         is_copy=kind == "SNAPSHOT" or "cloneDefinition" in resource,
     )
+
+
+def takes_changes(resource: Json) -> bool:
+    """Nothing marks a table of change data capture. It needs a primary key, and a stream."""
+    has_key = "primaryKey" in resource.get("tableConstraints", {})
+    return has_key and ("maxStaleness" in resource or "streamingBuffer" in resource)
 
 
 def _definition(resource: Json) -> Definition | None:

@@ -1,99 +1,150 @@
-"""The time-travel statement that would recover a table's last good state. We never run it."""
+"""The time-travel statement that would recover what a table has lost. We never run it.
+
+It makes only clones and copies. They keep policy tags and row policies, which a query's result
+would lose.
+"""
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
+from airflow_bqmeta.checks.growth.damage import standing
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.accounts import OUTSIDE_SLICES, Move
 from airflow_bqmeta.model.findings import Cause, Finding, Status
+from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.shards import is_family, shard_name
-from airflow_bqmeta.model.slices import INGESTION_TIME
+from airflow_bqmeta.model.shards import is_family, shard_name, stem_of
+from airflow_bqmeta.model.slices import is_there
+from airflow_bqmeta.model.states import ROWS, SIZE, SLICE
 from airflow_bqmeta.model.time import to_seconds
 
 DEFAULT_TIME_TRAVEL = timedelta(days=7)  # also the longest; a dataset can set as little as two
+PREFIX = "recovered_"  # first, or a wildcard such as `events_*` would read the copy too
+
+# By the moment when they were last good: the numbers of slices, or None for the table.
+Lost = dict[datetime, list[int | None]]
 
 
 def with_recovery(finding: Finding, target: Target) -> Finding:
-    if finding.loss and (recovery := _recovery_of(target, finding)):
-        finding.context = {**(finding.context or {}), "recovery": recovery}
+    is_damage = finding.cause in (Cause.TRUNCATED, Cause.DOUBLED, Cause.GONE)
+    if finding.loss and is_damage and finding.status is Status.FAIL and _can_be_copied(target):
+        lost = _lost(finding, target)
+        kept = {at: lost[at] for at in sorted(lost) if at + DEFAULT_TIME_TRAVEL > target.now}
+        write = _shard_lines if is_family(target.ref.table) else _table_lines
+        _set(finding, write(target, kept), [at + DEFAULT_TIME_TRAVEL for at in kept])
     return finding
 
 
-def _recovery_of(target: Target, finding: Finding) -> dict[str, str] | None:
-    """For a table that was truncated, doubled or dropped, while BigQuery still has its past."""
-    lost = finding.cause in (Cause.TRUNCATED, Cause.DOUBLED, Cause.GONE)
-    if not (lost and finding.loss and finding.status is Status.FAIL) or target.skip_reason:
-        return None
-    (at, partition), ref, live = finding.loss, target.ref, target.live
-    if at + DEFAULT_TIME_TRAVEL <= target.now:
-        return None
-    if partition and not target.family:
-        return _of_partition(target, partition, at)
-    if target.family and (dated := Period.of_id(partition or "")):
-        number = dated[0].number(dated[1])
-        ref = ref._replace(table=shard_name(ref.table, number))
-        live = target.family.shards.get(number)
-    elif live and target.family:
-        if live.created > at:
-            return None  # this shard was never good
-        ref = ref._replace(table=live.table_id)
-    elif is_family(ref.table):
-        return None
-    copy = ref._replace(table=f"{ref.table}_recovered")
-    if live and live.created <= at:
-        statement = (
-            f"CREATE TABLE `{copy}` CLONE `{ref}` "
-            f"FOR SYSTEM_TIME AS OF TIMESTAMP '{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}+00'"
-        )
-    else:  # SQL cannot name a table that was dropped, even if one of its name is there again
-        source = f"{_for_bq(ref)}@{to_seconds(at) * 1000}"
-        statement = shlex.join(["bq", "cp", source, _for_bq(copy)])
-    return {"statement": statement, "until": (at + DEFAULT_TIME_TRAVEL).isoformat()}
+def _can_be_copied(target: Target) -> bool:
+    name, last = target.ref.table, target.states[-1]
+    if not target.live and last[ROWS] and not last[SIZE]:
+        return False  # it was an Iceberg table, whose files BigQuery does not keep
+    if is_family(name) and PREFIX.startswith(stem_of(name)):
+        return False  # its wildcard, such as `*`, would read the copy
+    # A history file can hold any name.
+    return not (target.skip_reason or re.search(r"[`\\\x00-\x1f]", str(target.ref)))
 
 
-def _of_partition(target: Target, partition: str, at: datetime) -> dict[str, str] | None:
-    """A history file does not tell the column. Nor can SQL look into a table since dropped."""
-    column, found = target.slices and target.slices.partitioning.column, Period.of_id(partition)
-    if not (column and found and target.live and target.live.created <= at):
-        return None
-    period, number = found[0], found[0].number(found[1])
-    shape = "%Y-%m-%d %H:%M:%S" if period is Period.HOUR else "%Y-%m-%d"
-    if target.slices and target.slices.partitioning.is_utc:  # or the project's zone would apply
-        shape = "%Y-%m-%d %H:%M:%S+00"
-    start, end = (f"{period.start(n):{shape}}" for n in (number, number + 1))
-    name = column if column == INGESTION_TIME else f"`{column}`"
-    statement = (
-        f"CREATE TABLE `{target.ref}_{partition}_recovered` AS SELECT * FROM `{target.ref}` "
-        f"FOR SYSTEM_TIME AS OF TIMESTAMP '{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}+00' "
-        f"WHERE {name} >= '{start}' AND {name} < '{end}'"
+def _lost(finding: Finding, target: Target) -> Lost:
+    """Slices that were lost at different times are each needed as they were just before."""
+    assert finding.loss
+    lost: Lost = defaultdict(list)
+    debts = standing(target) if target.live and target.history else []
+    at = finding.loss.last_good
+    for debt in debts if finding.slices else ():
+        before = target.snapshot_before(debt.first_seen)
+        if before and debt.is_of_slice and debt.move is not Move.GAP:
+            lost[before].append(debt.number)
+    if finding.loss.slice_id:
+        return lost
+    if not is_family(target.ref.table):
+        lost[at].append(None)
+    elif not target.live:
+        lost |= {at: shards} if (shards := _every_shard(target)) else {}
+    elif target.family and target.live.created <= at:  # or else that shard was never good
+        is_unknown = any(debt.number == OUTSIDE_SLICES for debt in debts)
+        lost |= {} if is_unknown else {at: [*lost[at], target.family.newest_number]}
+    return lost
+
+
+def _every_shard(target: Target) -> list[int | None]:
+    """None of them, unless all are known."""
+    history = target.history
+    if not (history and history.slices):
+        return []
+    shards = history.slices.latest[is_there(history.slices.latest), SLICE].tolist()
+    return shards if len(shards) >= history.shard_count else []
+
+
+def _table_lines(target: Target, lost: Lost) -> list[str]:
+    """All of the table, since a partition that was deleted cannot be copied alone."""
+    ref, lines = target.ref, []
+    # SQL cannot name a table that was dropped, even if one of its name is there again.
+    is_sql = all(target.live and target.live.created <= at for at in lost)
+    for place, (at, numbers) in enumerate(lost.items(), 1):
+        name = f"{PREFIX}{ref.table}{f'_{place}' if place > 1 else ''}"
+        line = _clone(ref, name, at) if is_sql else _copy(ref, name, at)
+        if len(lost) > 1:
+            ids = [target.period.id(number) for number in numbers if number is not None]
+            which = " to ".join(dict.fromkeys(ids[:1] + ids[-1:])) or "the other rows"
+            line += f"; {'--' if is_sql else '#'} for {which}"
+        lines.append(line)
+    return lines
+
+
+def _shard_lines(target: Target, lost: Lost) -> list[str]:
+    family, lines = target.ref, []
+    stem = family._replace(table=stem_of(family.table))
+    for at, numbers in lost.items():
+        names = dict.fromkeys(shard_name(family.table, n) for n in numbers if n is not None)
+        dates = [name.removeprefix(stem.table) for name in names]
+        command = _copy(stem, PREFIX + stem.table, at, "$d" if dates[1:] else dates[0])
+        lines.append(f"for d in {' '.join(dates)}; do {command}; done" if dates[1:] else command)
+    return lines
+
+
+def _clone(ref: TableRef, name: str, at: datetime) -> str:
+    return (
+        f"CREATE TABLE `{ref._replace(table=name)}` CLONE `{ref}` "
+        f"FOR SYSTEM_TIME AS OF TIMESTAMP '{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}+00'"
     )
-    return {"statement": statement, "until": (at + DEFAULT_TIME_TRAVEL).isoformat()}
+
+
+def _copy(ref: TableRef, name: str, at: datetime, ending: str = "") -> str:
+    """`ending` follows both names, and is left for the shell to read."""
+    source, copy = (shlex.quote(f"{ref.project}:{ref.dataset}.{own}") for own in (ref.table, name))
+    return f"bq cp {source}{ending}@{to_seconds(at) * 1000} {copy}{ending}"
 
 
 def dataset_recovery(
     ref: TableRef, location: str | None, findings: Iterable[Finding]
 ) -> dict[str, str] | None:
     """Without the location, BigQuery looks in US. The first release did not record it."""
-    known = filter(None, ((finding.context or {}).get("recovery") for finding in findings))
-    untils = [recovery["until"] for recovery in known]
+    ends = ((f.loss.last_good + DEFAULT_TIME_TRAVEL, f.at) for f in findings if f.loss)
+    until = max((end for end, now in ends if end > now), default=None)
     statement = f"UNDROP SCHEMA `{ref.project}.{ref.dataset}`"
     if location and re.fullmatch(r"[\w-]+", location):
         statement += f" OPTIONS (location = '{location}')"
-    return {"statement": statement, "until": min(untils)} if untils else None
+    return {"statement": statement, "until": until.isoformat()} if until else None
 
 
 def shorten(finding: Finding, time_travel: timedelta) -> None:
-    """Fit the recovery statement to a dataset that keeps less of its past than the default."""
-    context = dict(finding.context or {})
-    recovery: Mapping[str, str] = context.pop("recovery")
-    until = datetime.fromisoformat(recovery["until"]) - (DEFAULT_TIME_TRAVEL - time_travel)
-    if until > finding.at:
-        context["recovery"] = {**recovery, "until": until.isoformat()}
+    """Fit the recovery statement to a dataset that keeps less of its past, or none."""
+    recovery: Json = (finding.context or {})["recovery"]
+    ends = map(datetime.fromisoformat, recovery.get("each_until", [recovery["until"]]))
+    sooner = [end - (DEFAULT_TIME_TRAVEL - time_travel) for end in ends]
+    lapsed = sum(end <= finding.at for end in sooner)
+    _set(finding, recovery["statement"].split("\n")[lapsed:], sooner[lapsed:])
+
+
+def _set(finding: Finding, lines: Sequence[str], ends: Sequence[datetime]) -> None:
+    """Each line has its own end, and the first ends first."""
+    context: dict[str, Any] = {k: v for k, v in (finding.context or {}).items() if k != "recovery"}
+    if times := [end.isoformat() for end in ends]:
+        each = {"each_until": times} if times[1:] else {}
+        context["recovery"] = {"statement": "\n".join(lines), "until": times[0], **each}
     finding.context = context or None
-
-
-def _for_bq(ref: TableRef) -> str:
-    return f"{ref.project}:{ref.dataset}.{ref.table}"

@@ -82,8 +82,7 @@ def test_a_half_rewritten_day_is_named_until_it_is_refilled(pv, cli, told):
     pv.load(NOW, 3, {monday: 25_500})
     text = told(NOW)
     assert f"Mon 17 Aug fell from {held:,} to 25,500 rows at 04:12" in text
-    assert "`p.d.pv_20260817_recovered` AS SELECT * FROM `p.d.pv` FOR SYSTEM_TIME AS OF" in text
-    assert "'2026-08-19 09:00:00+00' WHERE `day` >= '2026-08-17' AND `day` < '2026-08-18'" in text
+    assert "`p.d.recovered_pv` CLONE `p.d.pv` FOR SYSTEM_TIME AS OF TIMESTAMP '2026-08-19" in text
     pv.load(NOW + DAY, 3)
     assert "1 still open" in told(NOW + DAY)
     (finding,) = problems(cli, NOW + DAY, command="check")

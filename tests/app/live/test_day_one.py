@@ -112,7 +112,7 @@ def recovery(cli):
 def test_the_way_back_from_a_truncation(settled, cli, scene, sandbox):
     scene.table("p.d.my orders", rows=0, modified=LOADED)
     assert recovery(cli) == {
-        "statement": "CREATE TABLE `p.d.my orders_recovered` CLONE `p.d.my orders` "
+        "statement": "CREATE TABLE `p.d.recovered_my orders` CLONE `p.d.my orders` "
         "FOR SYSTEM_TIME AS OF TIMESTAMP '2026-06-09 09:00:00+00'",
         "until": "2026-06-16T09:00:00+00:00",
     }
@@ -126,7 +126,7 @@ def test_the_way_back_from_a_truncation(settled, cli, scene, sandbox):
 @pytest.mark.parametrize(
     ("dropped", "statement"),
     [
-        ("p.d.my orders", "bq cp 'p:d.my orders@1780995600000' 'p:d.my orders_recovered'"),
+        ("p.d.my orders", "bq cp 'p:d.my orders'@1780995600000 'p:d.recovered_my orders'"),
         ("p.d", "UNDROP SCHEMA `p.d` OPTIONS (location = 'US')"),
     ],
 )

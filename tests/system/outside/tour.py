@@ -134,8 +134,8 @@ class Tour:
             self.use("check", "--only", "load")
         self.sandbox.page_size = None
         for finding in found:
-            recovery_of = finding.get("context", {}).get("recovery", {}).get("statement", "bq ")
-            if not recovery_of.startswith("bq "):
+            recovery_of = finding.get("context", {}).get("recovery", {}).get("statement", "bq cp ")
+            if "bq cp " not in recovery_of:
                 self.statements.append(Statement(recovery_of, [], self._schemas_in(recovery_of)))
         self.use("mute", "raw.*", "--for", "1h", "--reason", "known")
         self.use("incidents")

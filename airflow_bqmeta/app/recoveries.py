@@ -1,0 +1,25 @@
+"""Fits recovery statements to what their datasets and tables allow now."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import partial
+
+from airflow_bqmeta.bigquery.catalog import hours_to_copy
+from airflow_bqmeta.bigquery.client import BigQuery
+from airflow_bqmeta.checks.recovery import shorten
+from airflow_bqmeta.model.findings import Cause, Finding
+from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.shards import is_family
+
+
+def fit_recoveries(bigquery: BigQuery, findings: Iterable[Finding]) -> None:
+    lost = [f for f in findings if "recovery" in (f.context or {}) and f.ref.table != "*"]
+    refs = list(dict.fromkeys(ref for finding in lost for ref in _to_ask(finding)))
+    hours = dict(zip(refs, bigquery.map(partial(hours_to_copy, bigquery), refs), strict=True))
+    for finding in lost:
+        shorten(finding, timedelta(hours=min(hours[ref] for ref in _to_ask(finding))))
+
+
+def _to_ask(finding: Finding) -> list[TableRef]:
+    ref, dataset = finding.ref, finding.ref._replace(table="*")
+    return [dataset] if finding.cause is Cause.GONE or is_family(ref.table) else [dataset, ref]
