@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ PATIENT_ATTEMPTS = 10  # about five minutes, to poll work that BigQuery has alre
 CROWDED_ATTEMPTS = 8  # when our own other requests are what fills the rate limit
 FIRST_BACKOFF_SECONDS = 1.0  # the wait is a random part of this, which doubles with each try
 REQUEST_SECONDS = 90.0
+RESERVE = 0.1  # of a run's time, which is kept for the reads that it cannot do without
 ASK_FOR_MORE_TIME = "raise `timeout` in the policy if the warehouse needs longer"
 
 
@@ -37,6 +39,18 @@ class Deadline:
 
     def seconds_left(self) -> float:
         return self._ends - time.monotonic()
+
+    def seconds_to_spare(self) -> float:
+        return self.seconds_left() - RESERVE * self._whole._timeout.total_seconds()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a wait on work that has a deadline of its own."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._ends += time.monotonic() - began
 
     def request_seconds(self) -> float:
         """How long the next request may take. One that hangs must leave time to try again."""

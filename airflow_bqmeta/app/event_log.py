@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.bigquery.client import begin
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.incidents.events import Event, EventKind
 from airflow_bqmeta.incidents.loading import load_state
@@ -72,11 +74,14 @@ class EventLog:
         except ServiceError as error:
             raise ServiceError(f"{self.ref} could not be read: {explain_fault(error)}") from None
 
+    def begin_reading(self) -> Future[AlertState]:
+        self._renewed(self._session.policy.timeout)  # only the task's own thread may connect
+        return begin(self.read)
+
     def read_before_checks(self) -> AlertState:
-        """The run's deadline starts anew, so that a read that hung takes no time from them."""
-        state = self.read()
-        self._session.renew()
-        return state
+        """A read that hangs takes no time from them."""
+        with self._session.bigquery.deadline.paused():
+            return self.read()
 
     def append(self, events: Sequence[Event], in_doubt: str = "") -> None:
         """All of them or none. Raises ServiceError, with `in_doubt` if they may be stored."""

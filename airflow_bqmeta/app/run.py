@@ -22,7 +22,6 @@ from airflow_bqmeta.model.findings import (
     HISTORY,
     Finding,
     RunResult,
-    Status,
     could_not_check,
     keep_problems,
 )
@@ -52,13 +51,11 @@ def run_and_tell(
     with_evidence: bool = False,
 ) -> AlertedRun:
     """A run over some `tables` records nothing, since a snapshot is of whole datasets."""
-    events = EventLog(session)
-    state = events.read_before_checks()
-    plan = Plan(session.policy, checks, tables, accepted=state.accepted)
-    unknown = [incident.ref for incident in state.incidents if incident.status is Status.UNKNOWN]
+    events, plan = EventLog(session), Plan(session.policy, checks, tables)
+    alerts = events.begin_reading()
+    reading = Reading(session, plan, Depth.CHECK if tables else Depth.RECORD, alerts=alerts)
+    state = alerts.result()
     kept = keeping(state.remembered.values(), keep)
-
-    reading = Reading(session, plan, Depth.CHECK if tables else Depth.RECORD, first=unknown)
     result = judge(reading, kept, observer, with_evidence=with_evidence)
     if not tables:
         record(reading, result)

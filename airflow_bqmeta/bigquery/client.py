@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
+from functools import partial
+from itertools import islice
+from operator import call
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
@@ -51,6 +54,25 @@ def sql_name(ref: TableRef) -> str:
     if not sound or not ref.table or any(c in "`\\." or c < " " for c in ref.table):
         raise InputError(f"{str(ref)!r} is not a name that BigQuery allows.")
     return f"`{ref}`"
+
+
+def begin(work: Callable[[], R]) -> Future[R]:
+    """Each query or load takes seconds, so a run waits for as many at once as it can."""
+    pool = ThreadPoolExecutor(1, "bqmeta")
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    return future
+
+
+def begun(items: Iterator[T]) -> Iterator[T]:
+    """The same items. The work for the first one begins now."""
+    first = begin(lambda: list(islice(items, 1)))
+
+    def every() -> Iterator[T]:
+        yield from first.result()
+        yield from items
+
+    return every()
 
 
 class BigQuery:
@@ -132,6 +154,9 @@ class BigQuery:
         with ThreadPoolExecutor(threads, "bqmeta") as pool:
             return list(pool.map(work, items))
 
+    def together(self, *works: Callable[[], object]) -> None:
+        self.map(call, works)
+
     def query(
         self,
         sql: str,
@@ -141,7 +166,7 @@ class BigQuery:
         is_capped: bool = True,
         **parameters: Parameter,
     ) -> Iterator[list[Any]]:
-        """A SELECT's rows, a page in memory at a time. Cells are text or None.
+        """A SELECT's rows. The next page comes while one is used. Cells are text or None.
 
         A query that is not done within its `share` of the time left is cancelled. We do not use
         `Client.query_and_wait`, which adds a `jobs.get` and 14 MB to a result of several pages.
@@ -150,11 +175,11 @@ class BigQuery:
         waiting = self.limited(timedelta(seconds=max(seconds, 0)))
         body = _request(sql, location, parameters, is_capped=is_capped)
         page = self.retrying(lambda: self._first_page(body, waiting.deadline))
-        while True:
+        while token := page.get("pageToken"):
+            following = begin(partial(self._results, page, {"pageToken": token}))
             yield from _cells(page)
-            if not page.get("pageToken"):
-                return
-            page = self._results(page, {"pageToken": page["pageToken"]})
+            page = following.result()
+        yield from _cells(page)
 
     def rows(self, table: TableRef) -> Iterator[list[Any]]:
         """All of a table, with no job and so with no queue. Times are in microseconds."""
@@ -220,14 +245,18 @@ class BigQuery:
 
 
 class TimeShare:
-    """The part of a run's time that one kind of read may take, a batch at a time."""
+    """The part of a run's time that one kind of read may take, a batch at a time.
+
+    The shares add up to more than the whole, so none may take the run's reserve.
+    """
 
     def __init__(self, timeout: timedelta) -> None:
         self._left = timeout
 
     @contextmanager
     def of(self, bigquery: BigQuery) -> Iterator[BigQuery]:
-        limited = bigquery.limited(max(self._left, timedelta()))
+        spare = timedelta(seconds=bigquery.deadline.seconds_to_spare())
+        limited = bigquery.limited(max(min(self._left, spare), timedelta()))
         before = limited.deadline.seconds_left()
         try:
             yield limited
@@ -236,7 +265,11 @@ class TimeShare:
 
 
 def _cells(page: Json) -> Iterator[list[Any]]:
-    return ([cell["v"] for cell in row["f"]] for row in page.pop("rows", ()))
+    """Each row is let go as it is given."""
+    rows = page.pop("rows", [])
+    rows.reverse()
+    while rows:
+        yield [cell["v"] for cell in rows.pop()["f"]]
 
 
 def _request(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -68,13 +68,13 @@ def read_recent(
     datasets: Sequence[str] = (),
     tables: Sequence[str] = (),
     *,
-    cuts: Sequence[str] = (),
+    cuts: Callable[[], Iterable[str]] = tuple,
     policy: str = "",
     jobs: StoredJobs | None = None,
 ) -> Iterator[DatasetHistory]:
     """Each dataset's history, one in memory at a time. An empty filter takes everything.
 
-    `cuts` are dataset names at which the read may be split, should BigQuery find it too large.
+    `cuts` gives dataset names at which the read may be split, should BigQuery find it too large.
     `policy` is the name of the one whose last run is wanted. `jobs` has taken all its rows before
     the first dataset is given.
     """
@@ -96,9 +96,13 @@ def read_recent(
         projects=list(projects),
         **names,
     )
-    cuts = sorted(set(cuts))
-    few = cuts[:: -(-len(cuts) // MOST_PARTS) or 1][1:]
-    rest = _without_jobs(_in_parts(query, ["", *few, _AFTER_ALL]), jobs)
+
+    @cache
+    def few_cuts() -> list[str]:
+        names = sorted(set(cuts()))
+        return names[:: -(-len(names) // MOST_PARTS) or 1][1:]
+
+    rest = _without_jobs(_in_parts(query, "", _AFTER_ALL, few_cuts), jobs)
     for place, rows in groupby(rest, itemgetter(0, 1)):
         yield _unpacked(DatasetHistory(*place), rows)
 
@@ -178,17 +182,19 @@ FROM parts
 ORDER BY section, project_id, dataset_id, name, part, cell"""
 
 
-def _in_parts(query: Callable[..., Iterator[list[Any]]], bounds: list[str]) -> Iterator[list[Any]]:
+def _in_parts(
+    query: Callable[..., Iterator[list[Any]]], low: str, high: str, cuts: Callable[[], list[str]]
+) -> Iterator[list[Any]]:
     """BigQuery sorts a result on one worker, whose memory a large warehouse can exceed."""
-    rows = query(low=bounds[0], high=bounds[-1])
+    rows = query(low=low, high=high)
     try:
         first = list(islice(rows, 1))
     except BigQueryError as error:
-        if error.reason not in _TOO_LARGE or len(bounds) == 2:
+        if error.reason not in _TOO_LARGE or not (inner := [c for c in cuts() if low < c < high]):
             raise
-        middle = len(bounds) // 2
-        yield from _in_parts(query, bounds[: middle + 1])
-        yield from _in_parts(query, bounds[middle:])
+        middle = inner[len(inner) // 2]
+        yield from _in_parts(query, low, middle, cuts)
+        yield from _in_parts(query, middle, high, cuts)
     else:
         yield from chain(first, rows)
 

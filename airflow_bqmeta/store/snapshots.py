@@ -73,12 +73,13 @@ class SnapshotsTable(StoredTable):
     def record(self, batch: RowBatch, location: Callable[[], str]) -> None:
         if batch.rows and self.exists():
             migrate(self)
-        self.write(batch, location)
-        if batch.rows:
-            description = "One row per table and local day, from that day's last snapshot."
-            made = self.keep_view("daily", description, daily_sql(self.rows_sql, self._zone))
-            self.outlived_by_view = bool(made and self.created and made < self.created)
-        if "slice" in batch.kinds:
+        self.write(batch, location, lambda: self._keep_views(has_slices="slice" in batch.kinds))
+
+    def _keep_views(self, *, has_slices: bool) -> None:
+        description = "One row per table and local day, from that day's last snapshot."
+        made = self.keep_view("daily", description, daily_sql(self.rows_sql, self._zone))
+        self.outlived_by_view = bool(made and self.created and made < self.created)
+        if has_slices:
             description = "One row for each change to a partition or a shard."
             self.keep_view("partitions", description, partitions_sql(self.rows_sql))
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ FORMAT = 2
 FORMAT_LABEL = "bqmeta_format"
 _MOST_SUFFIXES = 50
 _POLL_SECONDS = (0.2, 5.0)  # the first wait for a load job, and the longest
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,17 @@ class RowBatch:
         self.digest = 0  # a sum, since threads and queries give the same rows in any order
         self.rows = self.size = 0
         self.kinds: set[str] = set()
+        self._lock = threading.Lock()
         self.add(rows)
 
     def add(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        for row in rows:
-            line = f"{json.dumps(row, separators=(',', ':'), allow_nan=False)}\n".encode()
-            self.file.write(line)
-            self.kinds.add(row["kind"])
-            self.digest += int.from_bytes(hashlib.sha256(line).digest())
-            self.rows, self.size = self.rows + 1, self.size + len(line)
+        with self._lock:
+            for row in rows:
+                line = f"{_to_json(row)}\n".encode()
+                self.file.write(line)
+                self.kinds.add(row["kind"])
+                self.digest += int.from_bytes(hashlib.sha256(line).digest())
+                self.rows, self.size = self.rows + 1, self.size + len(line)
 
 
 class StoredTable:
@@ -142,7 +146,9 @@ class StoredTable:
         self.patch(self.ref, changes | {"labels": labels})
         self._resource |= changes | {"labels": labels}
 
-    def write(self, batch: RowBatch, location: Callable[[], str]) -> None:
+    def write(
+        self, batch: RowBatch, location: Callable[[], str], *meanwhile: Callable[[], object]
+    ) -> None:
         """Write all the rows or none, and never twice. `location` places a new dataset."""
         with batch.file:
             if batch.rows:
@@ -151,7 +157,7 @@ class StoredTable:
                 elif self._resource and self._may_expire:
                     self._keep_for_ever(self.ref, self._resource)
                     self._may_expire = False
-                self._load(batch)
+                self.bigquery.together(partial(self._load, batch), *meanwhile)
 
     def _accepted(self, resource: Json) -> Json:
         label = resource.get("labels", {}).get(FORMAT_LABEL)

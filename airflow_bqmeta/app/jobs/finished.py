@@ -32,11 +32,17 @@ class FinishedJobs:
     """Fills the run's log once the history's rows have come, and before any table is judged."""
 
     def __init__(
-        self, session: Session, plan: Plan, tables: LiveTables, log: JobLog, *, records: bool
+        self,
+        session: Session,
+        plan: Plan,
+        tables: LiveTables,
+        log: JobLog,
+        stored: StoredJobs,
+        *,
+        records: bool,
     ) -> None:
         self._session, self._plan, self._tables, self._log = session, plan, tables, log
-        self._records, self._now = records, session.now
-        self.stored = StoredJobs(is_whole=not plan.scope.patterns or INPUTS in plan.checks)
+        self._records, self._now, self.stored = records, session.now, stored
         self.new: list[Job] = []
         self.spans: dict[Place, Span] = {}
 

@@ -1,6 +1,8 @@
 """Reads what a run judges: the tables as they are now, and their history, a batch at a time."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -19,12 +21,14 @@ from airflow_bqmeta.app.live.schemas import SchemaReader
 from airflow_bqmeta.app.live.slices import SliceReader
 from airflow_bqmeta.app.live.tables import Depth, Pair, TableReader
 from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.bigquery.client import begin, begun
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.following.order import Needs, batches_after_inputs, needs_of
 from airflow_bqmeta.checks.following.sources import Sources
+from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.model.findings import CHECK_NAMES, INPUTS, PRESENCE
+from airflow_bqmeta.model.findings import CHECK_NAMES, INPUTS, NO_NEW_DATA, PRESENCE, Status
 from airflow_bqmeta.model.history import DatasetHistory, advance, keep_denied
 from airflow_bqmeta.model.jobs import Job, JobKind
 from airflow_bqmeta.model.names import TableRef
@@ -32,7 +36,7 @@ from airflow_bqmeta.model.snapshots import VIEW, gathered
 from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.plan import Plan
-from airflow_bqmeta.store.jobs import job_rows, stored_writes
+from airflow_bqmeta.store.jobs import StoredJobs, job_rows, stored_writes
 from airflow_bqmeta.store.recent import read_recent
 from airflow_bqmeta.store.rows import Taker, changed_rows, needs_full_snapshot
 from airflow_bqmeta.store.stream import last_snapshot_before
@@ -50,11 +54,11 @@ class Reading:
         plan: Plan,
         depth: Depth = Depth.CHECK,
         *,
-        first: Collection[TableRef] = (),
+        alerts: Future[AlertState] | None = None,
         job_id: str | None = None,
         reads_jobs: bool = True,
     ) -> None:
-        """`first` are the tables that the last run left unread. `job_id` names one load."""
+        """`alerts` are read meanwhile, with a deadline of their own. `job_id` names one load."""
         for pattern in plan.scope.patterns:
             assert depth is not Depth.RECORD, "a snapshot reads whole datasets"
             if pattern.literal_project not in (None, *session.policy.projects):
@@ -72,18 +76,31 @@ class Reading:
         self._last_run = 0
         self._unrecorded: set[TableRef] = set()
 
+        records, self._stored_jobs = depth is Depth.RECORD, None
+        has_jobs = reads_jobs and depth >= Depth.CHECK and session.policy.lineage is not False
+        if has_jobs:
+            self._stored_jobs = StoredJobs(
+                is_whole=not plan.scope.patterns or INPUTS in plan.checks
+            )
+        # Only a run that records knows what history it needs before it has seen the tables.
+        self._stored = begun(self._histories()) if records else iter(())
         self._snapshots = snapshots = self.tables.read()
         self.has_views = any(s.type == VIEW for own in snapshots.values() for _, s in own.live())
         demands = partial(self.tables.demands_in, *snapshots.values())
-        self._learns = depth is Depth.RECORD or any(own.learns for own in demands())
-        self.needs_history = depth is Depth.RECORD or any(own.needs_history for own in demands())
-        self.doubts.read_first(first, snapshots)
-        live, records = LiveTables(plan.scope, snapshots), depth is Depth.RECORD
+        self._learns = records or any(own.learns for own in demands())
+        self.needs_history = records or any(own.needs_history for own in demands())
+        if not (self._learns or INPUTS in plan.checks):
+            self._stored_jobs = None
+        if depth is Depth.CHECK:
+            with suppress(ServiceError):  # reading the history says why
+                session.snapshots_table.exists()
+            self._stored = begun(self._histories())
+        self._first_reads = alerts and self._take_alerts(alerts)
+        live = LiveTables(plan.scope, snapshots)
         self.jobs = read_loads(session, plan, live, job_id, stores=records)
-        needs_jobs = reads_jobs and depth >= Depth.CHECK and (self._learns or INPUTS in plan.checks)
         self._finished, self._new_jobs = None, list[Job]()
-        if needs_jobs and session.policy.lineage is not False:
-            self._finished = FinishedJobs(session, plan, live, self.jobs, records=records)
+        if stored := self._stored_jobs:
+            self._finished = FinishedJobs(session, plan, live, self.jobs, stored, records=records)
         if plan.checks and (self._learns or self.needs_history):
             self.read_accepts()
 
@@ -94,6 +111,8 @@ class Reading:
 
         def needs(_: Pair) -> Needs:
             self._add_jobs()
+            if self._first_reads:
+                self._first_reads.result()
             return needs_of(self.sources.graphs(self.jobs), datasets.__contains__)
 
         for batch in batches_after_inputs(self._pairs(), itemgetter(0), needs, _state_counts):
@@ -128,9 +147,11 @@ class Reading:
         """Adds what has changed to `rows`, if the run records."""
         if self.depth is Depth.RECORD:
             checks = self.plan.checks
+            is_whole = (
+                checks == CHECK_NAMES and not self.history_error
+            )  # or the next run catches up
             taker = Taker(
-                self.plan.policy.name,
-                "all" if checks == CHECK_NAMES else "some" if checks else "none",
+                self.plan.policy.name, "all" if is_whole else "some" if checks else "none"
             )
             after = replace(dataset.history, accounts=before.accounts | dataset.accounts)
             now, is_full = self.session.now, self._is_first_today(before)
@@ -167,6 +188,18 @@ class Reading:
             )
         yield from self._day_one.notes()
 
+    def _take_alerts(self, alerts: Future[AlertState]) -> Future[None]:
+        """Begins to read the tables that were left unread, and those that still look late."""
+        with self.session.bigquery.deadline.paused():
+            state = alerts.result()
+        self.plan.accepted, snapshots = state.accepted, dict(self._snapshots)
+        first = [own.ref for own in state.incidents if own.status is Status.UNKNOWN]
+        for late in (own for own in state.incidents if own.cause in NO_NEW_DATA):
+            snapshot = snapshots.get(late.ref._replace(table="*"))
+            live = snapshot and snapshot.state_of(late.ref.table)
+            first += [late.ref] if live and live.modified <= late.seen_at else []
+        return begin(partial(self.doubts.read_first, dict.fromkeys(first), snapshots))
+
     def _add_jobs(self) -> None:
         """Once. The history gives its jobs before its first dataset."""
         finished, self._finished, session = self._finished, None, self.session
@@ -190,16 +223,18 @@ class Reading:
         if self._learns and self.depth >= Depth.CHECK and not self.history_error:
             self.tables.add_older_shards(batch)
             self._day_one.add_histories(batch)
-        if is_one_slice or not self.history_error:
-            self.slices.add_readings(batch)
-        if self.depth > Depth.TABLES:
-            self._definitions.add_records(batch)
+        self.session.bigquery.together(
+            partial(
+                self.slices.add_readings, batch if is_one_slice or not self.history_error else ()
+            ),
+            partial(self._definitions.add_records, batch if self.depth > Depth.TABLES else ()),
+        )
         for snapshot, history in (pair for pair in batch if pair[0].denied):
             keep_denied(snapshot, history)
 
     def _pairs(self) -> Iterator[Pair]:
         tables, snapshots = self.tables, self._snapshots
-        for history in self._histories() if self.depth >= Depth.CHECK else ():
+        for history in self._stored:
             self._last_run = max(self._last_run, history.last_attempt)
             self.unreadable_rows += history.unreadable_rows
             if self.plan.gate:  # it is no run of the policy, and has no last one to catch up on
@@ -227,7 +262,8 @@ class Reading:
                     table.note_pause(last, session.now)
                     yield from self._window()
         except ServiceError as error:
-            is_needed = self.needs_history or PRESENCE in self.plan.checks
+            is_needed = self.depth is Depth.RECORD or self.needs_history
+            is_needed |= PRESENCE in self.plan.checks
             is_denied = isinstance(error, BigQueryError) and error.is_denied
             if is_denied and (self.plan.gate or not is_needed):
                 self.denial = explain_fault(error)  # explicit limits need no permission to it
@@ -245,9 +281,11 @@ class Reading:
                 policy.projects,
                 [p.dataset for p in patterns] if all(p.literal_dataset for p in patterns) else [],
                 self.tables.only_tables,
-                cuts=[ref.dataset for ref in self._snapshots],
+                cuts=lambda: (
+                    d.dataset for p in policy.projects for d in session.datasets(p).visible
+                ),
                 policy=policy.name,
-                jobs=self._finished.stored if self._finished else None,
+                jobs=self._stored_jobs,
             )
 
 

@@ -1,6 +1,7 @@
 """Reads the schemas that may have changed: once for a whole run, with one query a region."""
 
 import logging
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, groupby
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.bigquery.catalog import QUERY_THREADS
 from airflow_bqmeta.bigquery.client import TimeShare
 from airflow_bqmeta.bigquery.definitions import get_columns, query_columns
 from airflow_bqmeta.bigquery.errors import BigQueryError
@@ -54,6 +56,7 @@ class SchemaReader:
         """New schemas are added to `rows`, when the run records."""
         self._session, self._rows, self._now = session, rows, to_seconds(session.now)
         self._share = TimeShare(session.policy.timeout * SHARE_OF_TIMEOUT)
+        self._getting = threading.Lock()  # one region at a time fills the API's rate limit
         self._unread: dict[TableRef, str] = {}  # why
         self.changes: dict[TableRef, list[Change]] = {}  # since each schema was last recorded
         # By project and location, then by the table or newest shard whose columns are wanted.
@@ -125,9 +128,10 @@ class SchemaReader:
             yield could_not_check(TableRef(project), SCHEMA, self._session.now, message, "warn")
 
     def _read(self) -> None:
-        changed: list[tuple[Target, Columns]] = []
-        earlier: dict[TableRef, Columns] = {}
-        for (_, location), due in self._due.items():
+        session, earlier = self._session, dict[TableRef, Columns]()
+
+        def changed_in(place: tuple[str, str | None]) -> list[tuple[Target, Columns]]:
+            changed, due, location = [], self._due[place], place[1]
             families = {
                 one.shard_before: one.target.ref for one in due.values() if one.shard_before
             }
@@ -143,8 +147,10 @@ class SchemaReader:
                     self._leave(due[ref].target, columns)
                 elif self._compare(due[ref], columns):
                     changed.append((due[ref].target, columns))
+            return changed
 
-        session = self._session
+        found = session.bigquery.map(changed_in, list(self._due), QUERY_THREADS)
+        changed = [pair for own in found for pair in own]
         digests = {t.ref: record.digest for t, _ in changed if (record := _record_of(t))}
         try:
             start = session.snapshots_table.window_start(session.now, session.policy.calendar)
@@ -202,7 +208,7 @@ class SchemaReader:
                     yield ref, columns
             except BigQueryError as error:
                 log.debug("Reading schemas a table at a time in %s: %s", location, error)
-        with self._share.of(self._session.bigquery) as bigquery:
+        with self._getting, self._share.of(self._session.bigquery) as bigquery:
             answers = get_columns(bigquery, list(unread))
         yield from zip(unread, answers, strict=True)
 

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -28,10 +28,19 @@ JOBS_AND_VIEWS = [
     {"tables": "us.view_*", "freshness": {"max_age": "12h"}},
 ]
 STORED = ("snapshots", "events")
+HISTORY_PAGE = 30  # rows; only the history has more
 
 
 class Killed(BaseException):
     """No handler of ours catches it, and no request follows it."""
+
+
+class InTurn(ThreadPoolExecutor):
+    """Nothing goes on meanwhile, so that request number n is the same request in every run."""
+
+    def submit(self, *arguments):
+        wait([future := super().submit(*arguments)])
+        return future
 
 
 class Line:
@@ -46,8 +55,7 @@ class Line:
         )
         for module in (_deadline, stored_table):
             monkeypatch.setattr(module, "time", self)
-        # One thread, so that request number n is the same request in every run.
-        monkeypatch.setattr(client, "ThreadPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+        monkeypatch.setattr(client, "ThreadPoolExecutor", InTurn)
 
     def monotonic(self):
         return self.seconds
@@ -118,7 +126,7 @@ class Warehouse:
         self.set_policy("10m")
 
     def set_policy(self, timeout, *, is_varied=False):
-        """A varied one has a partition that lost its rows, views, a failed load and lineage."""
+        """A varied one has lost rows, a lost column, views, loads, lineage and a long reply."""
         self.is_varied = is_varied
         rules = [*RULES, *(JOBS_AND_VIEWS if is_varied else ())]
         self.cli.policy(*rules, timeout=timeout, **({"lineage": True} if is_varied else {}))
@@ -136,6 +144,7 @@ class Warehouse:
         self.sandbox.reset()
         self.line.reset()
         self._arrange(NOW, is_today=True)
+        self.sandbox.page_size = HISTORY_PAGE if self.is_varied else None
         if self._saved:
             self.scene.dataset("p.bqmeta")
         config = bigquery.LoadJobConfig(source_format="NEWLINE_DELIMITED_JSON")
@@ -201,16 +210,24 @@ class Warehouse:
             parts[-3].update(rows=100, modified=now - HOUR)
         written, sql = max(part["modified"] for part in parts), "SELECT id FROM `p.us.fresh`"
         rows = sum(part["rows"] for part in parts)
+        columns = {"id": "INT64"} | ({} if is_today else {"note": "STRING"})
         tables = [
             {"name": "p.us.parted", "rows": rows, "modified": written, "partitions": parts},
             {"name": "p.us.loaded", "rows": 5, "modified": OLD},
-            *({"name": f"p.us.view_{n}", "modified": now - HOUR, "sql": sql} for n in "ab"),
+            {"name": "p.us.altered", "rows": 5, "modified": now - HOUR, "schema": columns},
+            *({"name": f"p.us.view_{n}", "modified": now - HOUR, "sql": sql} for n in "abc"),
+            *(
+                {"name": f"p.us.kept_{n}", "modified": OLD, "sql": sql, "refreshed": now}
+                for n in "abc"
+            ),
         ]
         self.scene.tables({"created": OLD, "schema": {"id": "INT64"}, **t} for t in tables)
         error = "bad row" if is_today else None
         store(
             self.scene,
             load("us.loaded", now - 2 * HOUR, error=error, id=f"load_{now:%d}"),
+            load("us.altered", now - HOUR - MINUTE, id=f"by_hand_{now:%d}")
+            | {"user_email": "ana@example.com"},
             query("us.fresh", now - HOUR - MINUTE, "us.stream", id=f"query_{now:%d}")
             | {"user_email": "dbt@p.iam.gserviceaccount.com"},
         )

@@ -13,6 +13,11 @@ pytestmark = pytest.mark.slow
 LATER = NOW + 10 * MINUTE
 JOBS = ("bigquery.jobs.query", "bigquery.jobs.insert")
 PASSING = ["500", "503", "rate_limit", "hang", "cut", "reply_lost", "job_fails"]
+RARE_REQUESTS = (
+    *(f"SCHEMA.{view}" for view in ("PARTITIONS", "COLUMNS", "JOBS", "VIEWS", "MATERIALIZED_")),
+    *("jobs.getQueryResults", "jobs.list", "tables.list", "datasets.get", "/jobs/by_hand"),
+    "AS recorded_as",  # the columns before a change
+)
 # Recording has a timeout of its own. So have the reads and writes of `events`, so that a run that
 # ran out of time can say so.
 DEADLINE = 2 * TIMEOUT + 3 * 3 * MINUTE
@@ -26,7 +31,9 @@ def prepare(warehouse, run, timeout="10m"):
     clean = warehouse.run()
     expected = {"p.eu.late", "p.eu.long_late"}
     if run == "steady":
-        expected |= {"p.us.emptied", "p.us.dropped", "p.us.parted", "p.us.loaded"}
+        expected |= {"p.us.emptied", "p.us.dropped", "p.us.parted", "p.us.loaded", "p.us.altered"}
+        made = [f"{r.method_id} {r.path} {r.sql}" for r in clean.requests]
+        assert [kind for kind in RARE_REQUESTS if not any(kind in own for own in made)] == []
         assert clean.statuses["p.us.view_a", "freshness"] == "ok"
     assert {table for table, _ in clean.failures} == expected
     assert clean.statuses["p.us.stream", "freshness"] == "ok"
