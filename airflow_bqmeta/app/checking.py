@@ -141,6 +141,7 @@ def _settled(
     # A table that PARTITIONS shows to be late may still have rows in its streaming buffer.
     for read in (Read.LAST_WRITE, Read.TABLE) if reading.depth >= Depth.CHECK else (Read.TABLE,):
         if changed := reading.doubts.settle(read, evaluation.doubts, snapshots):
+            changed |= {twin for ref in changed for twin in reading.twins.get(ref, ())}
             again = evaluated([pair for pair in batch if pair[0].ref in changed])
             evaluation = evaluation.updated(again, changed)
     kept = datasets if reading.plan.checks else _with_lacks(reading, datasets)

@@ -25,7 +25,7 @@ def parse_partition_id(text: str) -> str:
         return text.upper()
     parts = text.replace("/", "-").split("-")
     digits = "".join(part.zfill(2) for part in parts) if len(parts[0]) == 4 else text
-    if not Period.of_id(digits):
+    if len(digits) > Period.HOUR.digits or not Period.of_id(digits):
         raise InputError(
             f"{text[:60]!r} is not the id of a partition by time. Write it like 20260817, "
             "2026081704, 202608 or 2026, or leave it empty in the table's own row."

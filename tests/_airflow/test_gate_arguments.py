@@ -85,7 +85,6 @@ def test_with_no_permission_but_to_metadata_the_log_says_what_it_cannot_see(
     )
     assert not error_of(Fresh, tables="d.n*", max_age="6h")
     assert "cannot see that a table under a pattern was dropped or emptied" in lines[0]
-    assert "cannot tell an edit of labels from a write" in lines[0]
 
 
 def test_a_history_that_is_down_is_not_taken_for_none(old, cli, sandbox):

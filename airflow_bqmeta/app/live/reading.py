@@ -34,7 +34,7 @@ from airflow_bqmeta.model.jobs import Job, JobKind
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import VIEW, gathered
 from airflow_bqmeta.model.time import from_seconds, to_seconds
-from airflow_bqmeta.model.wording import count
+from airflow_bqmeta.model.twins import twin_datasets
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.store.jobs import StoredJobs, job_rows, stored_writes
 from airflow_bqmeta.store.recent import read_recent
@@ -85,6 +85,7 @@ class Reading:
         # Only a run that records knows what history it needs before it has seen the tables.
         self._stored = begun(self._histories()) if records else iter(())
         self._snapshots = snapshots = self.tables.read()
+        self.twins = twin_datasets(snapshots.values())
         self.has_views = any(s.type == VIEW for own in snapshots.values() for _, s in own.live())
         demands = partial(self.tables.demands_in, *snapshots.values())
         self._learns = records or any(own.learns for own in demands())
@@ -113,7 +114,7 @@ class Reading:
             self._add_jobs()
             if self._first_reads:
                 self._first_reads.result()
-            return needs_of(self.sources.graphs(self.jobs), datasets.__contains__)
+            return needs_of([*self.sources.graphs(self.jobs), self.twins], datasets.__contains__)
 
         for batch in batches_after_inputs(self._pairs(), itemgetter(0), needs, _state_counts):
             self._add_details(batch)
@@ -181,11 +182,6 @@ class Reading:
                     f"These tables were judged with no history: {table} {why}. So this gate "
                     "cannot see that a table under a pattern was dropped or emptied."
                 )
-        if gate and (unanswered := self.doubts.unanswered):
-            yield (
-                f"For {count(unanswered, 'table')}, INFORMATION_SCHEMA.PARTITIONS gave no answer. "
-                "So this gate cannot tell an edit of labels from a write there."
-            )
         yield from self._day_one.notes()
 
     def _take_alerts(self, alerts: Future[AlertState]) -> Future[None]:

@@ -125,6 +125,8 @@ class TableReader:
 
     def add_listings(self, pairs: Sequence[Pair], *, is_needed: bool) -> None:
         """Only a listing tells when tables expire, and which are partitioned."""
+        if self._depth < Depth.CHECK and not is_needed:
+            return
         unlisted = [pair for pair in pairs if not pair[0].listed and pair[0].table_count]
         if is_needed or self._depth is Depth.RECORD or len(unlisted) <= self._listings_left:
             self._listings_left -= len(unlisted)
@@ -132,7 +134,8 @@ class TableReader:
             unlisted = [
                 (snapshot, history)
                 for snapshot, history in unlisted
-                if not history.tables and any(own.needs_slices for own in self.demands_in(snapshot))
+                if not history.tables
+                and any(own.needs_listing for own in self.demands_in(snapshot))
             ]
         self._bigquery.map(lambda pair: add_listing(self._bigquery, pair[0]), unlisted)
 
