@@ -89,13 +89,15 @@ class StoredTable:
         self.bigquery, self.layout = bigquery, layout
         self.ref = dataset._replace(table=layout.name)
         self._resource: Json | None = None
+        self._asking = threading.Lock()
         self._may_expire = False  # if it is empty, the run that made it may have left an expiration
 
     def exists(self) -> bool:
         """Raises ServiceError for a table that this version must not read or write."""
-        if self._resource is None and (resource := self.bigquery.find(self.ref)):
-            self._resource = self._accepted(resource)
-            self._may_expire = resource.get("numRows", "0") == "0"
+        with self._asking:
+            if self._resource is None and (resource := self.bigquery.find(self.ref)):
+                self._resource = self._accepted(resource)
+                self._may_expire = resource.get("numRows", "0") == "0"
         return self._resource is not None
 
     def assume_beside(self, other: StoredTable) -> None:

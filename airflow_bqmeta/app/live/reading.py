@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -93,8 +92,6 @@ class Reading:
         if not (self._learns or INPUTS in plan.checks):
             self._stored_jobs = None
         if depth is Depth.CHECK:
-            with suppress(ServiceError):  # reading the history says why
-                session.snapshots_table.exists()
             self._stored = begun(self._histories())
         self._first_reads = alerts and self._take_alerts(alerts)
         live = LiveTables(plan.scope, snapshots)
