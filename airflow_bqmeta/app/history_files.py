@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -17,7 +17,7 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, gathered
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.model.wording import listed
-from airflow_bqmeta.store.rows import whole_rows
+from airflow_bqmeta.store.rows import imported_rows
 from airflow_bqmeta.store.stream import recorded_reads, recorded_spans, undated_tables
 from airflow_bqmeta.store.table import RowBatch
 
@@ -58,14 +58,21 @@ def import_history(
         )
     known.update(overlap.clashes)
     batch, batch_start, added = RowBatch(), foreign.first, 0
+    days: dict[TableRef, date] = {}  # of each dataset's last snapshot, if this import stored it
     for at, pairs in _with_those_before(foreign.snapshots()):
         session.progress("Importing", 1, foreign.snapshot_count)
         if batch.size >= LOAD_BYTES or at - batch_start >= LOAD_SPAN:
             table.record(batch, session.history_location)
             batch, batch_start = RowBatch(), at
-        new = [pair for pair in pairs if (at, pair[1].ref) not in known]
-        batch.add(row for pair in new for row in whole_rows(*pair, at))
-        added += bool(new)
+        day, size = policy.calendar.day_of(at), batch.size
+        for before, snapshot in pairs:
+            # As a run does, it stores a day's first snapshot whole. So it does the last of all,
+            # which tells the next run to read every schema.
+            is_full = days.pop(snapshot.ref, None) != day or at == foreign.last
+            if (at, snapshot.ref) not in known:
+                batch.add(imported_rows(before, snapshot, at, full=is_full))
+                days |= {} if snapshot.error or snapshot.gone else {snapshot.ref: day}
+        added += batch.size > size
     table.record(batch, session.history_location)
     if unused := ", ".join(sorted(set(foreign.projects) - set(policy.projects))):
         log.warning("No run uses the rows of %s until the policy's `projects` has it.", unused)

@@ -77,6 +77,8 @@ def _written_time(text: str, date_order: Callable[[], str | None]) -> datetime |
 
 def parse_count(text: str, thousands: str | None = None) -> int:
     """A whole number. `thousands` settles whether `250.000` is 250 or 250,000."""
+    if text.isascii() and text.isdigit() and len(text) < 19:
+        return int(text)
     digits = unicodedata.normalize("NFKC", text)
     if re.fullmatch(r"[1-9][0-9]{0,2}\.000", digits) and thousands != ".":
         if thousands is None:

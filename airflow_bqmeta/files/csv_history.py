@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -39,10 +39,13 @@ class CsvOptions:
 def read_csv(path: Path, policy: Policy, options: CsvOptions) -> ForeignHistory:
     @cache
     def date_order() -> str | None:
-        times = (cells.get(c, "") for _, cells in _records(path, options) for c in _TIME_COLUMNS)
+        _, columns = next(records := _records(path, options))
+        places = [columns.index(name) for name in _TIME_COLUMNS if name in columns]
+        times = (cells[place] for _, cells in records for place in places)
         return options.date_order or next(filter(None, map(date_order_shown_by, times)), None)
 
-    history = ForeignHistory(_records(path, options), policy, date_order, options.thousands)
+    records = _records(path, options)
+    history = ForeignHistory(records, f"{path}, line", policy, date_order, options.thousands)
     if not history.rows:
         raise InputError(f"{path}: there are no rows under the header.")
     return history
@@ -61,7 +64,7 @@ def _records(path: Path, options: CsvOptions) -> Iterator[SourceRow]:
 
 def _checked_lines(file: TextIO, path: Path, encoding: str) -> Iterator[str]:
     for number, line in enumerate(file, 1):
-        if re.search("[\0\udc80-\udcff]", line):
+        if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
             raise InputError(
                 f"{path}, line {number}: this is not {encoding.removesuffix('-sig')} text. Pass "
                 "its encoding, as in --encoding cp932, cp1252 or utf-16, or save it as CSV UTF-8."
@@ -73,20 +76,21 @@ def _under_header(lines: Iterator[str], path: Path) -> Iterator[SourceRow]:
     header_line, delimiter, columns = _find_header(lines, path)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     needed = max(i for i, name in enumerate(columns) if name in COLUMNS) + 1
+    yield header_line, columns
     try:
         for row in reader:
-            place = f"{path}, line {header_line + reader.line_num}"
-            cells = [cell.strip() for cell in row]
+            line, cells = header_line + reader.line_num, [*map(str.strip, row)]
             if not any(cells) or (
                 column_name(cells[0]) == columns[0] and "table_id" in map(column_name, cells)
             ):
                 continue  # an empty row, or the header again where files were joined
             if len(cells) < needed or any(cells[len(columns) :]):
                 raise InputError(
-                    f"{place}: the row has {len(cells)} cells and the header {len(columns)}. "
-                    f"Complete or delete it, and quote any cell that holds {delimiter!r}."
+                    f"{path}, line {line}: the row has {len(cells)} cells and the header "
+                    f"{len(columns)}. Complete or delete it, and quote any cell that holds "
+                    f"{delimiter!r}."
                 )
-            yield place, dict(zip(columns, cells, strict=False))
+            yield line, cells
     except csv.Error as error:
         line = header_line + reader.line_num
         raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
@@ -119,11 +123,5 @@ def read_table(bigquery: BigQuery, ref: TableRef, policy: Policy) -> ForeignHist
         raise InputError(f"{ref} lacks {', '.join(missing)}. Import a view that adds the column.")
     columns = ", ".join(f"CAST(`{field}` AS STRING) AS {column}" for column, field in known.items())
     rows = bigquery.query(f"SELECT {columns} FROM {name}", resource.get("location"))
-    records = (
-        (
-            f"{ref}, row {number}",
-            {column: cell or "" for column, cell in zip(known, row, strict=True)},
-        )
-        for number, row in enumerate(rows, 1)
-    )
-    return ForeignHistory(records, policy)
+    texts = ([cell or "" for cell in row] for row in rows)
+    return ForeignHistory(enumerate(chain([list(known)], texts)), f"{ref}, row", policy)

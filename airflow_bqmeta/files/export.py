@@ -1,8 +1,11 @@
 """Writes our history as a CSV file."""
 
 import csv
+import io
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, TextIO
 
 from airflow_bqmeta.files.cells import as_text_cell
@@ -12,7 +15,11 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.snapshots import Family, Snapshot, SnapshotSet, TableState
 from airflow_bqmeta.model.time import from_seconds
 
-Cells = dict[str, Any]
+# A state, or None for a dataset that was not read; a partition's id; a count of other shards.
+_Row = tuple[Any, str | None, int | None]
+
+_COLUMNS = [column for column in COLUMNS if column not in ("type", "deleted")]
+_REMEMBERED = 20_000  # tables' states, most of which the next snapshot repeats
 
 
 def write_csv(
@@ -23,39 +30,45 @@ def write_csv(
     with_partitions: bool = False,
 ) -> None:
     """Each snapshot is written whole, so a dataset that it did not read is marked as such."""
-    left_out = {"type", "deleted"} if with_partitions else {"type", "deleted", "partition_id"}
-    columns = [column for column in COLUMNS if column not in left_out]
-    writer = csv.DictWriter(out, columns, lineterminator="\n")
-    writer.writeheader()
+    columns = [column for column in _COLUMNS if with_partitions or column != "partition_id"]
+    own_columns = columns[columns.index("table_id") :]
+
+    @lru_cache(_REMEMBERED)
+    def own_text(row: _Row) -> str:
+        return _line(map(_cells(row, calendar).get, own_columns))
+
+    out.write(_line(columns))
     present: set[TableRef] = set()
     for at, snapshots, *_ in snapshot_sets:
-        when = {"snapshot_at": calendar.local(at).isoformat(), "insert_date": calendar.day_of(at)}
+        when = calendar.local(at).isoformat(), calendar.day_of(at)
         refs = {snapshot.ref for snapshot in snapshots}
         skipped = {ref for ref in present - refs if ref.project in {r.project for r in refs}}
         present = (present | refs) - {snapshot.ref for snapshot in snapshots if snapshot.gone}
         unread = [Snapshot(*ref[:2], error="not read") for ref in sorted(skipped)]
         for snapshot in [*snapshots, *unread]:
-            place = when | {"project_id": snapshot.project, "dataset_id": snapshot.dataset}
-            writer.writerows(place | own for own in _rows(snapshot, calendar, with_partitions))
+            place = _line([*when, snapshot.project, snapshot.dataset]).replace("\n", ",")
+            out.write("".join(place + own_text(row) for row in _rows(snapshot, with_partitions)))
 
 
-def _rows(snapshot: Snapshot, calendar: Calendar, with_partitions: bool) -> Iterator[Cells]:
+def _line(cells: Iterable[object]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(cells)
+    return text.getvalue()
+
+
+def _rows(snapshot: Snapshot, with_partitions: bool) -> Iterator[_Row]:
     if snapshot.error:
-        yield {"table_type": UNREADABLE}
-    for state in sorted(snapshot.states(), key=lambda state: state.table_id):
-        yield (own := _table_row(state, calendar))
+        yield None, None, None
+    for state in sorted(snapshot.states(), key=attrgetter("table_id")):
+        yield state, None, None
         reading = snapshot.slices.get(state.table_id) if with_partitions else None
         if reading and reading.partitioning:
             for number, (rows, size, modified, _) in reading.states.items():
-                yield own | {
-                    "last_modified_time": calendar.local(from_seconds(modified)).isoformat(),
-                    "row_count": rows,
-                    "size_bytes": size,
-                    "partition_id": reading.partitioning.period.id(number),
-                }
+                figures = from_seconds(modified), rows, size
+                own = TableState(state.table_id, state.created, *figures, state.type, state.expires)
+                yield own, reading.partitioning.period.id(number), None
     for name, family in sorted(snapshot.families.items()):
         if others := max(family.shard_count - len(family.shards), 0):
-            yield _table_row(_other_shards(name, family), calendar) | {"shard_count": others}
+            yield _other_shards(name, family), None, others
 
 
 def _other_shards(name: str, family: Family) -> TableState:
@@ -66,10 +79,13 @@ def _other_shards(name: str, family: Family) -> TableState:
     return TableState(name, newest.created, newest.modified, rows, size, OTHER_SHARDS)
 
 
-def _table_row(state: TableState, calendar: Calendar) -> Cells:
+def _cells(row: _Row, calendar: Calendar) -> dict[str, object]:
     def local(at: datetime) -> str:
         return calendar.local(at).isoformat()
 
+    state, partition_id, shard_count = row
+    if state is None:
+        return {"table_type": UNREADABLE}
     return {
         "table_id": as_text_cell(state.table_id),
         "creation_time": local(state.created),
@@ -78,4 +94,6 @@ def _table_row(state: TableState, calendar: Calendar) -> Cells:
         "size_bytes": state.size,
         "table_type": as_text_cell(state.type),
         "expiration_time": state.expires and local(state.expires),
+        "shard_count": shard_count,
+        "partition_id": partition_id,
     }

@@ -4,11 +4,12 @@ import re
 import sqlite3
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from airflow_bqmeta.files.cells import from_text_cell, parse_count, parse_flag, parse_time
 from airflow_bqmeta.files.partitions import FilePartitions, added_up, parse_partition_id
@@ -47,9 +48,14 @@ _KINDS_OF_TABLE = ("BASE_TABLE", "CLONE", "SNAPSHOT")  # as INFORMATION_SCHEMA c
 _FAMILY_ID = re.compile(r"[^`\\.*\x00-\x1f]{0,1024}\*")
 _TABLE_ID = re.compile(r"[^`\\.*\x00-\x1f]{1,1024}")
 
-SourceRow = tuple[str, Mapping[str, str]]  # its place in the source, and its cells by column
+_ORDER = "moment, project, dataset, name, part, modified"
+_REMEMBERED = 20_000  # parsed rows
+
+T = TypeVar("T")
+SourceRow = tuple[int, list[str]]  # its number in the source, and its cells; the first names them
 
 
+@lru_cache(maxsize=4096)
 def column_name(heading: str) -> str:
     """`Row Count`, `rowCount` and `ROW_COUNT` are one column."""
     letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading)).casefold()
@@ -61,17 +67,31 @@ def missing_columns(columns: Sequence[str]) -> list[str]:
     return when + [name for name in REQUIRED_COLUMNS if name not in columns]
 
 
+class _Cells(dict[str, str]):
+    def read(self, column: str, parse: Callable[[str], Any], default: Any = None) -> Any:
+        text = self.get(column, "")
+        try:
+            if not text and default is None:
+                raise InputError("The cell is empty. Fill it in, or delete the row.")
+            return parse(text) if text else default
+        except InputError as error:
+            raise InputError(f"{column}: {error}") from None
+
+
 class ForeignHistory:
     """Raises InputError at the first bad record. Records wait in a temporary database, which
     sorts them at any size."""
 
     def __init__(
         self,
-        records: Iterable[SourceRow],
+        records: Iterator[SourceRow],
+        source: str,
         policy: Policy,
         date_order: Callable[[], str | None] = lambda: None,
         thousands: str | None = None,
     ) -> None:
+        """`source` stands before a record's number, as in "history.csv, line"."""
+        self._source = source
         self._calendar, self._project = policy.calendar, policy.projects[0]
         self._count = lambda text: parse_count(text, thousands)
         self._time = lru_cache(4096)(
@@ -79,11 +99,12 @@ class ForeignHistory:
         )
         self._db = sqlite3.connect("")
         self._db.execute(
-            "CREATE TABLE cells (day, moment, project, dataset, name, created, modified, "
-            "row_count, size, type, expires, place, part, shards)"
+            "CREATE TABLE cells (place, day, moment, project, dataset, name, created, modified, "
+            "row_count, size, type, expires, part, shards)"
         )
-        self._db.executemany(f"INSERT INTO cells VALUES ({'?,' * 13}?)", map(self._parsed, records))
+        self._db.executemany(f"INSERT INTO cells VALUES ({'?,' * 13}?)", self._parsed(records))
         self._date_the_days()
+        self._db.execute(f"CREATE INDEX in_order ON cells ({_ORDER})")
         self._refuse_contradictions()
         self._refuse_mixed_periods()
         self._refuse_totals_without_shards()
@@ -97,13 +118,13 @@ class ForeignHistory:
         # Where a day was recorded twice, the later state comes last, and wins.
         rows = self._db.execute(
             "SELECT moment, project, dataset, name, created, modified, row_count, size, type, "
-            "expires, part, shards FROM cells ORDER BY moment, project, dataset, name, modified"
+            f"expires, part, shards FROM cells ORDER BY {_ORDER}"
         )
         partitions = FilePartitions()
-        for moment, own in groupby(rows, lambda row: row[0]):
-            datasets = groupby(own, lambda row: (row[1], row[2]))
+        for moment, own in groupby(rows, itemgetter(0)):
+            datasets = groupby(own, itemgetter(1, 2))
             yield SnapshotSet(
-                from_micros(moment), [_read(*place, rows, partitions) for place, rows in datasets]
+                from_micros(moment), [_read(p, d, rows, partitions) for (p, d), rows in datasets]
             )
 
     def refuse_after(self, latest: datetime) -> None:
@@ -111,30 +132,41 @@ class ForeignHistory:
         found = "SELECT place, moment FROM cells WHERE moment > ? LIMIT 1"
         for place, moment in self._db.execute(found, (to_micros(latest),)):
             day = self._calendar.day_of(from_micros(moment))
-            raise InputError(f"{place}: a snapshot of {day} is in the future. Correct its date.")
+            raise InputError(
+                f"{self._source} {place}: a snapshot of {day} is in the future. Correct its date."
+            )
 
-    def _parsed(self, record: SourceRow) -> tuple[Any, ...]:
-        place, cells = record
+    def _parsed(self, records: Iterator[SourceRow]) -> Iterator[tuple[Any, ...]]:
+        """Most rows repeat an earlier one but for their time, so each part is parsed once."""
+        _, columns = next(records)
 
-        def cell(column: str, parse: Callable[[str], Any], default: Any = None) -> Any:
-            text = cells.get(column, "")
+        def part(names: Sequence[str], parse: Callable[[_Cells], T]) -> Callable[[list[str]], T]:
+            own = [name for name in names if name in columns]
+            texts = itemgetter(*map(columns.index, [*own, own[0]]))  # so it gives a tuple
+            known = lru_cache(_REMEMBERED)(lambda row: parse(_Cells(zip(own, row, strict=False))))
+            return lambda row: known(texts(row))
+
+        when, what = part(WHEN_COLUMNS, self._when), part(COLUMNS[len(WHEN_COLUMNS) :], self._what)
+        for place, row in records:
             try:
-                if not text and default is None:
-                    raise InputError("The cell is empty. Fill it in, or delete the row.")
-                return parse(text) if text else default
+                yield place, *when(row), *what(row)
             except InputError as error:
-                raise InputError(f"{place}, {column}: {error}") from None
+                raise InputError(f"{self._source} {place}, {error}") from None
 
+    def _when(self, cells: _Cells) -> tuple[int | None, int]:
         by_day = not cells.get("snapshot_at") and "insert_date" in cells
-        when = cell("insert_date" if by_day else "snapshot_at", self._time)
-        day = self._calendar.day_of(when).toordinal() if by_day else None
+        when = cells.read("insert_date" if by_day else "snapshot_at", self._time)
+        return self._calendar.day_of(when).toordinal() if by_day else None, to_micros(when)
+
+    def _what(self, cells: _Cells) -> tuple[Any, ...]:
+        cell = cells.read
         project = cell("project_id", _named(PROJECT_ID), self._project)
-        key = day, to_micros(when), project, cell("dataset_id", _named(DATASET_ID))
+        key = project, cell("dataset_id", _named(DATASET_ID))
         kind = cell("table_type" if cells.get("table_type") else "type", _parse_type, TABLE)
         if kind == UNREADABLE:
-            return *key, "", 0, 0, 0, 0, kind, 0, place, "", 0
+            return *key, "", 0, 0, 0, 0, kind, 0, "", 0
         if cell("deleted", parse_flag, False):  # TABLE_STORAGE lists a dropped table for days
-            return *key, "", 0, 0, 0, 0, _DELETED, 0, place, "", 0
+            return *key, "", 0, 0, 0, 0, _DELETED, 0, "", 0
         return (
             *key,
             cell("table_id", _named(_FAMILY_ID if kind == OTHER_SHARDS else _TABLE_ID)),
@@ -144,7 +176,6 @@ class ForeignHistory:
             cell("size_bytes", self._count, 0),
             kind,
             to_micros(cell("expiration_time", self._time, EPOCH)),
-            place,
             cell("partition_id", parse_partition_id, ""),
             cell("shard_count", self._count, None if kind == OTHER_SHARDS else 0),
         )
@@ -161,15 +192,14 @@ class ForeignHistory:
 
     def _refuse_contradictions(self) -> None:
         clash = self._db.execute(
-            "SELECT dataset, name, MIN(rowid), MAX(rowid) FROM cells "
-            "GROUP BY moment, project, dataset, name, part, modified "
-            "HAVING MIN(row_count) != MAX(row_count) LIMIT 1"
+            "SELECT dataset, name, MIN(place), MAX(place) FROM cells "
+            f"GROUP BY {_ORDER} HAVING MIN(row_count) != MAX(row_count) LIMIT 1"
         ).fetchone()
         if clash:
-            places = self._db.execute("SELECT place FROM cells WHERE rowid IN (?, ?)", clash[2:])
+            places = " and ".join(f"{self._source} {place}" for place in clash[2:])
             raise InputError(
-                f"{' and '.join(place for (place,) in places)}: {clash[0]}.{clash[1]} has two "
-                "row counts in one snapshot. Delete the wrong row."
+                f"{places}: {clash[0]}.{clash[1]} has two row counts in one snapshot. "
+                "Delete the wrong row."
             )
 
     def _refuse_mixed_periods(self) -> None:
@@ -179,8 +209,8 @@ class ForeignHistory:
         ).fetchone()
         if mixed:
             raise InputError(
-                f"{mixed[0]}, partition_id: {mixed[1]}.{mixed[2]} has ids of several periods. "
-                "Write them all alike, such as 20260817."
+                f"{self._source} {mixed[0]}, partition_id: {mixed[1]}.{mixed[2]} has ids of "
+                "several periods. Write them all alike, such as 20260817."
             )
 
     def _refuse_totals_without_shards(self) -> None:
@@ -194,8 +224,9 @@ class ForeignHistory:
         ).fetchone()
         if alone:
             raise InputError(
-                f"{alone[0]}: this row sums up the other shards of {alone[1]}.{alone[2]}, but its "
-                "snapshot lists no shard. Add the newest shard's row, or delete this one."
+                f"{self._source} {alone[0]}: this row sums up the other shards of "
+                f"{alone[1]}.{alone[2]}, but its snapshot lists no shard. Add the newest shard's "
+                "row, or delete this one."
             )
 
 
@@ -220,25 +251,28 @@ def _named(pattern: re.Pattern[str]) -> Callable[[str], str]:
     return parse
 
 
+@lru_cache(maxsize=_REMEMBERED)
+def _state(
+    name: str, created: int, modified: int, rows: int, size: int, kind: str, expires: int
+) -> TableState:
+    ends = from_micros(expires) if expires else None
+    return TableState(name, from_micros(created), from_micros(modified), rows, size, kind, ends)
+
+
 def _read(
     project: str, dataset: str, rows: Iterable[Sequence[Any]], partitions: FilePartitions
 ) -> Snapshot:
     tables: dict[str, TableState] = {}
     parts: dict[str, dict[str, TableState]] = defaultdict(dict)
     other_shards: dict[str, tuple[int, int, int]] = {}
-    for *_, name, created, modified, row_count, size, kind, expires, part, shards in rows:
-        if kind == _DELETED:
-            continue
-        if kind == OTHER_SHARDS:
-            other_shards[name] = shards, row_count, size
-            continue
-        times = from_micros(created), from_micros(modified)
-        state = TableState(
-            name, *times, row_count, size, kind, from_micros(expires) if expires else None
-        )
-        (parts[name] if part else tables)[part or name] = state
-    if any(state.type == UNREADABLE for state in tables.values()):
-        return Snapshot(project, dataset, error="was not read in this snapshot")
+    for row in rows:
+        state, part, shards = _state(*row[3:10]), row[10], row[11]
+        if state.type == UNREADABLE:
+            return Snapshot(project, dataset, error="was not read in this snapshot")
+        if state.type == OTHER_SHARDS:
+            other_shards[state.table_id] = shards, state.rows, state.size
+        elif state.type != _DELETED:
+            (parts[state.table_id] if part else tables)[part or state.table_id] = state
     sums = {name: added_up(list(own.values())) for name, own in parts.items() if name not in tables}
     snapshot = fold(project, dataset, (tables | sums).values())
     for name in other_shards.keys() & snapshot.families.keys():

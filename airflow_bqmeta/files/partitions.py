@@ -1,5 +1,6 @@
 """The rows of a history file that have a `partition_id`."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from airflow_bqmeta.model.errors import InputError
@@ -46,17 +47,17 @@ class FilePartitions:
     """Follows each table's slices through a file, so that a snapshot has only the changes."""
 
     def __init__(self) -> None:
-        self._known: dict[TableRef, Slices] = {}
+        self._known: dict[TableRef, dict[str, Slices]] = defaultdict(dict)
 
     def add_to(
         self,
         snapshot: Snapshot,
         partitions: Mapping[str, Mapping[str, TableState]],
     ) -> None:
-        for name, live in snapshot.tables.items():
-            ref = snapshot.ref._replace(table=name)
-            known = self._known.get(ref)
-            reading = _reading(live, partitions.get(name, {}), known)
+        tables, followed = snapshot.tables, self._known[snapshot.ref]
+        for name in sorted(tables.keys() & {*followed, *partitions}):
+            known = followed.get(name)
+            reading = _reading(tables[name], partitions.get(name, {}), known)
             if reading is None:
                 continue
             assert reading.partitioning
@@ -65,7 +66,7 @@ class FilePartitions:
             snapshot.slices[name] = reading._replace(states=known.changes(reading), whole_from=None)
             after = with_reading(known, snapshot.slices[name], 0)
             assert after
-            self._known[ref] = Slices(after.partitioning, after.latest)
+            followed[name] = Slices(after.partitioning, after.latest)
 
 
 def _reading(

@@ -72,19 +72,25 @@ def changed_rows(
     return list(stamped(snapshot, now, [_marker(snapshot, taker, full=full), *rows]))
 
 
-def whole_rows(before: Snapshot, snapshot: Snapshot, now: datetime) -> Iterator[Row]:
-    """Every table and shard of an imported snapshot."""
-    rows, there = [_marker(snapshot, Taker("", "none"), full=True)], dict(snapshot.live())
+def imported_rows(
+    before: Snapshot, snapshot: Snapshot, now: datetime, *, full: bool
+) -> Iterator[Row]:
+    """Every table and shard of a snapshot, or only the tables that differ from `before`."""
+    full = full or snapshot.families != before.families
+    rows, there = [_marker(snapshot, Taker("", "none"), full=full)], dict(snapshot.live())
     gone = () if snapshot.error else (name for name, _ in before.live() if name not in there)
     rows += ({"kind": "gone", "table_id": name} for name in gone)
-    rows += map(_table_row, snapshot.tables.values())
-    for name, family in snapshot.families.items():
+    new = {n: own for n, own in snapshot.tables.items() if full or own != before.tables.get(n)}
+    rows += map(_table_row, new.values())
+    for name, family in snapshot.families.items() if full else ():
         reading, earlier = family.reading(), before.families.get(name)
         assert reading.whole_from is not None
         dropped = (n for n in earlier.shards if n >= reading.whole_from) if earlier else ()
         states = dict.fromkeys(dropped, SliceState(0, 0, reading.table_modified)) | reading.states
         rows += [_family_row(name, family), *_slice_rows(name, family.period, states, family)]
     for name, own in snapshot.slices.items():
+        if name not in snapshot.tables or not (name in new or own.states):
+            continue  # no history keeps the partitions of a shard
         assert own.partitioning
         total = snapshot.tables[name].rows
         rows.append(
