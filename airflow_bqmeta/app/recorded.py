@@ -44,10 +44,12 @@ def bulk_table(session: Session) -> SnapshotsTable:
 def every_snapshot(session: Session, file: CsvFile | None = None) -> Iterator[SnapshotSet]:
     """Oldest first, and up to the clock where that was set. A file needs no BigQuery."""
     if file:
+        session.progress("Checking the file", 0, 1)
         foreign = read_csv(file.path, session.policy, file.options)
+        session.progress("Checking the file", 1, 1)
         snapshot_sets, total = foreign.snapshots(), foreign.snapshot_count
     elif (table := bulk_table(session)).exists():
-        snapshot_sets, total = read_snapshots(table, session.policy.projects), None
+        snapshot_sets, total = read_snapshots(table, session.policy.projects)
     else:
         raise InputError(
             f"There is no history in {table.ref} yet. Run `bqmeta snapshot` or "
@@ -65,7 +67,7 @@ def latest_snapshots(session: Session, plan: Plan, file: CsvFile | None) -> Late
 
 
 def _with_progress(
-    session: Session, snapshot_sets: Iterable[SnapshotSet], total: int | None
+    session: Session, snapshot_sets: Iterable[SnapshotSet], total: int
 ) -> Iterator[SnapshotSet]:
     for taken in snapshot_sets:
         if session.clock_is_set and taken.at > session.now:
@@ -102,9 +104,16 @@ def run_backtest(
     file: CsvFile | None,
     checks: Collection[str] | None,
     keep: Callable[[Finding], bool],
+    note: Callable[[SnapshotSet], None] = lambda taken: None,
 ) -> RunResult:
     """In our own history, a level counts as accepted from when that was done."""
     snapshot_sets, result = every_snapshot(session, file), RunResult(session.now, keep)
+
+    def noted() -> Iterator[SnapshotSet]:
+        for taken in snapshot_sets:
+            note(taken)
+            yield taken
+
     accepted = {} if file else EventLog(session).read().accepted
-    replay(snapshot_sets, Plan(session.policy, checks, accepted=accepted), result)
+    replay(noted(), Plan(session.policy, checks, accepted=accepted), result)
     return result

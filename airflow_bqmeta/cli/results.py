@@ -18,10 +18,8 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, ensure_ascii=False, allow_nan=False))
 
 
-def print_result(
-    options: Options, result: RunResult, *, by_time: bool = False, **more_json: Any
-) -> None:
-    findings = sorted(result.findings, key=lambda f: (f.at.timestamp() if by_time else 0, f.rank))
+def print_result(options: Options, result: RunResult, **more_json: Any) -> None:
+    findings = sorted(result.findings, key=lambda finding: finding.rank)
     if options.as_json:
         listed = [finding.to_json() for finding in findings]
         print_json({"findings": listed, "summary": result.summary(), **more_json})
@@ -29,7 +27,7 @@ def print_result(
     from airflow_bqmeta.cli.terminal import print_findings
     from airflow_bqmeta.report.text import summary_line
 
-    print_findings(findings, by_time=by_time)
+    print_findings(findings)
     click.echo(summary_line(result))
 
 

@@ -3,7 +3,7 @@
 import io
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -15,6 +15,7 @@ from airflow_bqmeta.model.wording import count, reach_in_words
 
 NARROWEST_SENTENCE = 44  # with fewer columns left for it, a sentence goes under its row
 _GAP, _INDENT = "  ", "    "
+_HEADINGS = ("Status", "Table", "Check", "What was seen")
 _STYLES = {Status.FAIL: "bold red", Status.UNKNOWN: "bold yellow", Status.OK: "green"}
 
 
@@ -23,12 +24,21 @@ def printable(text: str) -> Text:
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text))
 
 
-def findings_table(
-    findings: Sequence[Finding], *, with_time: bool = False, width: int | None = None
-) -> Text:
-    headings = ["When", "Status", "Table", "Check", "What was seen"]
-    rows = [[Text(heading, "bold") for heading in headings], *map(_cells, findings)]
-    return aligned([row[0 if with_time else 1 :] for row in rows], width, has_headings=True)
+def findings_table(findings: Sequence[Finding], width: int | None = None) -> Text:
+    return _table(_HEADINGS, map(_cells, findings), width)
+
+
+def episodes_table(episodes: Sequence[tuple[Finding, datetime]], width: int | None) -> Text:
+    """Takes each one's first finding, and when it was last seen."""
+    rows = (
+        [*(Text(f"{at:%Y-%m-%d %H:%M}") for at in (first.at, last)), *_cells(first)]
+        for first, last in episodes
+    )
+    return _table(("First seen", "Last seen", *_HEADINGS), rows, width)
+
+
+def _table(headings: Sequence[str], rows: Iterable[list[Text]], width: int | None) -> Text:
+    return aligned([[Text(own, "bold") for own in headings], *rows], width, has_headings=True)
 
 
 def aligned(
@@ -85,7 +95,6 @@ def _cells(finding: Finding) -> list[Text]:
     warns = finding.is_problem and finding.severity == "warn"
     status = f"{finding.status.value}{' (warn)' if warns else ''}"
     return [
-        Text(f"{finding.at:%Y-%m-%d %H:%M}"),
         Text(status, "yellow" if warns else _STYLES.get(finding.status, "dim")),
         printable(finding.table),
         Text(finding.check),

@@ -44,9 +44,24 @@ ROWS_PER_QUERY = 500_000  # BigQuery sorts a result on one worker
 ByProject = dict[str, datetime]
 
 
-def read_snapshots(table: SnapshotsTable, projects: Sequence[str]) -> Iterator[SnapshotSet]:
-    if not table.exists():
-        return
+def read_snapshots(
+    table: SnapshotsTable, projects: Sequence[str]
+) -> tuple[Iterator[SnapshotSet], int]:
+    """Of a table that exists. It also gives their number."""
+    sql = f"""\
+SELECT UNIX_DATE(DATE(snapshot_at, 'UTC')) AS day_number, COUNT(*) AS row_total,
+  COUNT(DISTINCT snapshot_at) AS snapshot_total
+FROM {sql_name(table.ref)}
+WHERE project_id IN UNNEST(@projects)
+GROUP BY day_number ORDER BY day_number"""
+    rows = table.bigquery.query(sql, table.location, projects=list(projects))
+    days = [[*map(int, row)] for row in rows]
+    return _snapshots(table, projects, days), sum(total for *_, total in days)
+
+
+def _snapshots(
+    table: SnapshotsTable, projects: Sequence[str], days: list[list[int]]
+) -> Iterator[SnapshotSet]:
     sql = f"""\
 SELECT UNIX_MICROS(snapshot_at) AS micros, project_id, dataset_id, kind, table_id,
   IF(kind = 'slice', slice_id, IFNULL(fact, table_type)) AS what,
@@ -62,7 +77,7 @@ WHERE project_id IN UNNEST(@projects) AND snapshot_at >= @first AND snapshot_at 
 ORDER BY micros, project_id, dataset_id, IFNULL(table_id, ''), kind DESC,
   last_modified_time, creation_time"""
     replicas: dict[TableRef, _Replica] = defaultdict(_Replica)
-    for first, stop in _stretches(table):
+    for first, stop in _stretches(days):
         rows = table.bigquery.query(
             sql, table.location, first=first, stop=stop, projects=list(projects)
         )
@@ -140,13 +155,9 @@ ORDER BY name"""
     return [name for (name,) in rows]
 
 
-def _stretches(table: SnapshotsTable) -> Iterator[tuple[datetime, datetime]]:
-    sql = f"""\
-SELECT UNIX_DATE(DATE(snapshot_at, 'UTC')) AS day_number, COUNT(*) AS row_total
-FROM {sql_name(table.ref)} GROUP BY day_number ORDER BY day_number"""
-    days = [(int(day), int(rows)) for day, rows in table.bigquery.query(sql, table.location)]
+def _stretches(days: list[list[int]]) -> Iterator[tuple[datetime, datetime]]:
     first, total = None, 0
-    for day, rows in days:
+    for day, rows, _ in days:
         first, total = day if first is None else first, total + rows
         if total >= ROWS_PER_QUERY or day == days[-1][0]:
             yield EPOCH + timedelta(days=first), EPOCH + timedelta(days=day + 1)

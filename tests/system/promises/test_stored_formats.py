@@ -80,7 +80,8 @@ def test_why_a_dataset_was_unreadable_is_decoded_from_its_problem_field(format_1
     [why] = {row["detail"]["problem"] for row in rows if row["kind"] == "unreadable"}
     table = Session(policy()).snapshots_table
     histories = read_recent(table, LONG_AGO, LAST_RUN, ["p"])
-    *_, last = read_snapshots(table, ["p"])
+    assert table.exists()
+    *_, last = read_snapshots(table, ["p"])[0]
     assert {h.dataset: h.error for h in histories} == {"raw": None, "secret": why}
     assert {s.dataset: s.error for s in last.snapshots} == {"raw": None, "secret": why}
 
