@@ -78,6 +78,7 @@ class OverviewMaker:
 
     def finish(self, findings: list[Finding], graph: Graph) -> Overview:
         overview = self._overview
+        overview.add_views()
         overview.unprotected = by_reach(self._unprotected, graph)
         overview.lineage = {str(ref): lineage_of(ref, graph, MOST_NAMED) for ref in self._charted}
         overview.at, overview.allowed_age = max(self.last_seen.values(), default=(None, MOST_AGE))

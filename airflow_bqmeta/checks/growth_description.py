@@ -10,6 +10,7 @@ import numpy as np
 
 from airflow_bqmeta.checks.following.builds import Following
 from airflow_bqmeta.checks.growth.band import band_of, day_ends
+from airflow_bqmeta.checks.growth.candidates import Expected
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
 from airflow_bqmeta.checks.learning.fill import Fill
 from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS, TODAY
@@ -34,6 +35,13 @@ _DAMAGE = "Earlier partitions are watched for damage."
 _BY_PARTITION = f"It has a partition a day. Each is judged as it is first loaded. {_DAMAGE}"
 _FREQUENT = " It is written many times a day, so each day counts up to the same time of day."
 
+_NOTES = {
+    Expected.OWED: "it makes up for earlier days",
+    Expected.HABIT: "usual at this time of the week or month",
+    Expected.OTHER_LEVEL: "a level that it has had, or that was accepted",
+    Expected.NEW_LEVEL: "taken as its new level",
+}
+
 
 class DailyLoad(NamedTuple):
     day: date  # a shard's own date
@@ -44,6 +52,7 @@ class DailyLoad(NamedTuple):
     warn_low: float = np.nan
     warn_high: float = np.nan
     is_sure: bool = True
+    note: str = ""  # why it passed or failed, where its range does not show that
 
 
 class GrowthDescription(NamedTuple):
@@ -76,15 +85,18 @@ def describe_growth(
         daily = _daily_loads(history, baseline, np.asarray(tables), days, fails_now, missed)
         for target, table, loads in zip(targets, tables, daily, strict=True):
             kind = Fill(history.loads.kind[table])
-            quantity, summary = _WORDS[kind]
-            if target.loads_partitions:
-                quantity = "rows loaded" if kind is Fill.SHARDED else quantity
-                summary = _BY_PARTITION if kind is Fill.SHARDED else f"{summary} {_DAMAGE}"
+            pattern, (quantity, summary) = kind.name.lower(), _WORDS[kind]
+            if target.loads_partitions and kind is Fill.SHARDED:
+                pattern, quantity, summary = "partitioned", "rows loaded", _BY_PARTITION
+            elif target.loads_partitions:
+                summary = f"{summary} {_DAMAGE}"
+            if failure := next(filter(_is_of_latest_load, findings[target]), None):
+                loads[-1:] = (_with_reason(load, failure) for load in loads[-1:])
             is_frequent = history.timing.frequent[table] and history.loads.judged[table]
             summary += _FREQUENT if is_frequent else ""
             if baseline and history.loads.judged[table]:
                 summary += _spread_in_words(baseline, table)
-            learned = GrowthDescription(kind.name.lower(), summary, quantity, loads)
+            learned = GrowthDescription(pattern, summary, quantity, loads)
             described[target] = learned if baseline else _by_rule(learned, target, days)
             if follows := next((f.following for f in findings[target] if f.following), None):
                 described[target] = _by_inputs(learned, target, follows, days)
@@ -102,6 +114,11 @@ def _spread_in_words(learned: LearnedGrowth, table: int) -> str:
 def _is_of_latest_load(finding: Finding) -> bool:
     is_other = finding.cause is Cause.STALLED or finding.faults
     return finding.check == GROWTH and finding.status is Status.FAIL and not is_other
+
+
+def _with_reason(load: DailyLoad, failure: Finding) -> DailyLoad:
+    is_plain = not load.note and (load.value < load.warn_low or load.value > load.warn_high)
+    return load if is_plain or not load.failed else load._replace(note=failure.message)
 
 
 def _by_rule(learned: GrowthDescription, target: Target, days: int) -> GrowthDescription:
@@ -173,18 +190,23 @@ def _daily_loads(
     place, day = np.nonzero((~np.isnan(value) & (TODAY - days < DAY_NUMBERS))[:, tables].T)
     cells = day, tables[place]
     limits, failed = np.full((4, len(day)), np.nan), missed[cells]
-    is_sure = failed.copy()
+    is_sure, notes = failed.copy(), np.full(len(day), "", object)
+    notes[failed], notes[is_damaged[cells]] = "no load came", "rows were lost or doubled"
     if learned:
         is_judged = loads.judged[cells[1]] & ~is_damaged[cells]
         found = learned.judge.verdicts(day[is_judged], cells[1][is_judged])
         limits[:, is_judged] = found.ranges[1:]
         failed[is_judged] |= found.is_unusual
         is_sure[is_judged] |= found.is_wrong
-        failed |= learned.judge.drift.move[cells] != 0
+        for why, note in _NOTES.items():
+            notes[np.flatnonzero(is_judged)[found.expected == why]] = note
+        is_drifting = learned.judge.drift.move[cells] != 0
+        notes[is_drifting & ~failed] = "its level has moved little by little"
+        failed |= is_drifting
         is_failing = (grid.latest[cells[1]] == day) & fails_now[place]
         is_sure |= is_failing & ~failed
         failed |= is_failing
     dates = map(date.fromordinal, (first[cells[1]] + day).tolist())
-    columns = value[cells].astype(np.int64), *limits[:2], failed, *limits[2:], is_sure
+    columns = value[cells].astype(np.int64), *limits[:2], failed, *limits[2:], is_sure, notes
     rows = map(DailyLoad, dates, *(column.tolist() for column in columns))
     return [list(islice(rows, length)) for length in np.bincount(place, minlength=len(tables))]

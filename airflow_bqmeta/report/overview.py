@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from airflow_bqmeta.model.findings import Cause, Finding
 from airflow_bqmeta.model.json_types import Json
+from airflow_bqmeta.model.snapshots import VIEW
 from airflow_bqmeta.policy.document import deserialise, serialise
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.report.page import pack, unpack
@@ -51,20 +52,19 @@ class Overview:
     # Tables with problems have parts of their own, so that the first screen needs only one.
     _parts: list[str | list[Json]] = field(default_factory=list)
     _filling: dict[bool, int] = field(default_factory=dict)
+    _views: list[Story] = field(default_factory=list)
 
     def add(self, stories: Iterable[Story]) -> None:
         for story in stories:
-            ref, facts = story.ref, story.to_json()
-            state = facts["rows"], facts["size_bytes"], facts["last_modified"]
-            row = Row(f"{ref.project}.{ref.dataset}", ref.table, story.status, *state)
-            if story.charts:
-                row = row._replace(
-                    pattern=facts["growth"]["pattern"],
-                    schedule=facts["schedule"]["kind"],
-                    sparkline=sparkline(story.charts["loads"]),
-                    part=self._put(story, facts),
-                )
-            self.rows.append(row)
+            if story.facts["type"] == VIEW:
+                self._views.append(story)
+            else:
+                self.rows.append(self._row(story))
+
+    def add_views(self) -> None:
+        """They are judged only after the last batch."""
+        self.rows += map(self._row, self._views)
+        self._views.clear()
 
     def parts(self) -> list[str]:
         return [part if isinstance(part, str) else pack(part) for part in self._parts]
@@ -93,6 +93,21 @@ class Overview:
         times = datetime.fromisoformat(at), timedelta(seconds=allowed)
         rows = [Row(*row) for row in rows]
         return cls(deserialise(policy), is_monitors, *times, excluded, findings, rows, *rest)
+
+    def _row(self, story: Story) -> Row:
+        ref, facts = story.ref, story.to_json()
+        state = facts["rows"], facts["size_bytes"], facts["last_modified"]
+        if facts["type"] == VIEW:  # it holds nothing itself
+            state = None, None, facts["last_modified"]
+        row = Row(f"{ref.project}.{ref.dataset}", ref.table, story.status, *state)
+        if not story.charts:
+            return row
+        return row._replace(
+            pattern=facts["growth"]["pattern"],
+            schedule=facts["schedule"]["kind"],
+            sparkline=sparkline(story.charts["loads"]),
+            part=self._put(story, facts),
+        )
 
     def _put(self, story: Story, facts: Json) -> int:
         is_troubled = story.status in TROUBLED

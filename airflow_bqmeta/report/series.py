@@ -18,12 +18,12 @@ from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.states import INFERRED, MODIFIED, ROWS, SEEN, SIZE, SLICE
-from airflow_bqmeta.model.time import DAY, EPOCH_DAY, HOUR, to_seconds
+from airflow_bqmeta.model.time import DAY, EPOCH_DAY, to_seconds
 
 CHART_DAYS = 90
 EXACT_LOADS = 14  # older ranges are rounded outward, by less than a chart can show
 MOST_WRITES = 400
-SIZE_LEVELS = 10_000
+SIZE_LEVELS = 2_000  # in the smallest size
 SPARK_LOADS = 30
 LIMITS = ("low", "warn_low", "warn_high", "high")
 
@@ -31,7 +31,7 @@ LIMITS = ("low", "warn_low", "warn_high", "high")
 def load_series(loads: list[DailyLoad], target: Target, calendar: Calendar) -> Json:
     if not loads:
         return {}
-    days, values, lows, highs, flags, warn_lows, warn_highs, sure = zip(*loads, strict=True)
+    days, values, lows, highs, flags, warn_lows, warn_highs, sure, notes = zip(*loads, strict=True)
     ordinals = np.fromiter(map(date.toordinal, days), np.int64, len(days))
     bounds = np.array((lows, warn_lows, warn_highs, highs), float)
     low, high = bounds[1:3]
@@ -53,6 +53,7 @@ def load_series(loads: list[DailyLoad], target: Target, calendar: Calendar) -> J
         "unjudged": _places(unjudged),
         "failed": failed,
         "warned": [place for place in failed if not sure[place]],
+        "notes": {str(place): note for place, note in enumerate(notes) if note},
         "inferred": _inferred(ordinals, target, calendar),
     }
 
@@ -82,7 +83,7 @@ def size_series(target: Target, calendar: Calendar) -> Json:
         return {}
     days = calendar.wall_seconds(np.maximum(times, _chart_start(target))) // DAY
     ends = _run_starts(days[::-1])[::-1]
-    unit = max(int(sizes.max()) // SIZE_LEVELS, 1)
+    unit = max(int(sizes[sizes > 0].min()) // SIZE_LEVELS, 1)
     return {
         "day_steps": _steps(days[ends]),
         "unit": unit,
@@ -103,7 +104,7 @@ def slice_series(target: Target, findings: Sequence[Finding]) -> Json:
     return {
         "unit": "shard" if target.family else "partition",
         "period": period.name.lower(),
-        "hour_steps": _steps(period.starts(numbers) // HOUR),
+        "second_steps": _steps(period.starts(numbers)),
         "rows": target.slices.rows_of(numbers).tolist(),
         "failed": _places(np.isin(numbers, failed)),
     }

@@ -14,7 +14,7 @@ from airflow_bqmeta.model.findings import FRESHNESS, Finding, Status
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.time import EPOCH_DAY, HOUR, from_seconds
+from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.report import series
 from airflow_bqmeta.report.series import CHART_DAYS, EXACT_LOADS, LIMITS
@@ -45,17 +45,16 @@ class Story:
     def recent_slices(self) -> list[Json]:
         """The newest, and every one that is damaged."""
         slices = self.charts["slices"]
-        hours = list(accumulate(slices.get("hour_steps", ())))
+        starts = list(accumulate(slices.get("second_steps", ())))
+        digits = Period[slices["period"].upper()].digits if starts else 0
         return [
             {
-                "id": f"{from_seconds(hour * HOUR):%Y%m%d%H}"[
-                    : Period[slices["period"].upper()].digits
-                ],
+                "id": f"{from_seconds(start):%Y%m%d%H%M%S}"[:digits],
                 "rows": slices["rows"][place],
                 "failed": place in slices["failed"],
             }
-            for place, hour in enumerate(hours)
-            if place in slices["failed"] or place >= len(hours) - EXACT_LOADS
+            for place, start in enumerate(starts)
+            if place in slices["failed"] or place >= len(starts) - EXACT_LOADS
         ]
 
     def recent_loads(self) -> list[Json]:
@@ -71,6 +70,7 @@ class Story:
                 "failed": place in loads["failed"],
                 "warned": place in loads["warned"],
                 "inferred": place in loads["inferred"],
+                "note": loads["notes"].get(str(place)),
             }
             for place, day in list(enumerate(days))[-EXACT_LOADS:]
         ]

@@ -43,10 +43,13 @@ function axisLabel(ticks) {
 
 function sliceChart({ slices }, height) {
   if (!slices?.rows?.length) return null;
-  const length = { hour: 1 / 24, day: 1, month: 30, year: 365 }[slices.period];
-  const bars = summed(slices.hour_steps).map((hour, i) => ({ day: hour / 24, value: slices.rows[i], failed: slices.failed.includes(i) }));
+  // A task's stored charts may be from when these were hours.
+  const starts = slices.second_steps ? summed(slices.second_steps) : summed(slices.hour_steps).map((hour) => hour * 3600);
+  const bars = starts.map((start, i) => ({ day: start / 86_400, value: slices.rows[i], failed: slices.failed.includes(i) }));
+  const least = Math.min(1, ...bars.slice(1).map((bar, i) => bar.day - bars[i].day));
+  const length = { hour: 1 / 24, day: 1, month: 30, year: 365 }[slices.period] ?? least;
   const ticks = countTicks(0, Math.max(...slices.rows, 1));
-  const name = (day) => (length === 1 ? longDay(day) : new Date(day * DAY_MS).toISOString().slice(0, { hour: 16, month: 7, year: 4 }[slices.period]));
+  const name = (day) => (slices.period === "day" ? longDay(day) : new Date(Math.round(day * DAY_MS)).toISOString().slice(0, { month: 7, year: 4 }[slices.period] ?? 16).replace("T", " "));
   return plot({
     title: `Rows in each ${slices.unit} now`,
     keys: [slices.failed.length > 0 && ["failed", "Damaged or missing"]],
