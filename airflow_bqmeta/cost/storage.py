@@ -21,14 +21,14 @@ from airflow_bqmeta.cost.forecast import (
     outlook,
 )
 from airflow_bqmeta.cost.queries import known_projects, unqueried
-from airflow_bqmeta.cost.tables import loaded_rows, seen_states, series_of, unwritten_bytes
+from airflow_bqmeta.cost.tables import loaded_rows, made_at, seen_states, series_of, unwritten_bytes
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.history import HISTORY_DAYS, DatasetHistory, TableHistory
 from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.regrouping import regrouped
 from airflow_bqmeta.model.snapshots import TABLE
-from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SEEN, SIZE, States
+from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SIZE, States
 from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, listed, size_change, size_text
 from airflow_bqmeta.policy.policy import Prices
@@ -103,7 +103,7 @@ class StorageTotals:
             self._copied += 0 if copy.gone_at else int(seen_states(copy)[-1, SIZE])
         read_days = np.unique(self._day_of(times))
         first, last = int(read_days[0]), int(read_days[-1])
-        made = min((int(t.states[:, CREATED].min()) for t in tables.values()), default=0)
+        made = min(map(made_at, tables.values()), default=0)
         made_day = min(int(self._day_of(made)), first)
         dataset = _Dataset(name, np.zeros(len(self._days)), first, last, made_day)
         sizes = {table_id: self._sizes_of(table, read_days) for table_id, table in tables.items()}
@@ -246,8 +246,8 @@ class StorageTotals:
 
     def _forecast_basis(self, days: int) -> str:
         paces = {min(n, days): pace for n, pace in zip(WINDOWS, self._forecast.paces, strict=True)}
-        seen = (f"{size_change(pace)} a day in the last {n} days" for n, pace in paces.items())
-        basis = f"The range holds each of these paces: {', '.join(seen)}."
+        seen = ", ".join(f"{n} days ({size_change(pace)})" for n, pace in paces.items())
+        basis = f"The range holds the daily growth of the last {seen}."
         if days < TWO_MONTHS:
             basis += " It also has room for monthly loads or deletions, until two months are seen."
         return basis

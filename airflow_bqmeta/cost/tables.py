@@ -18,6 +18,14 @@ def seen_states(table: TableHistory) -> States:
     return seen
 
 
+def made_at(table: TableHistory) -> int:
+    """A family is as old as its oldest shard."""
+    made = table.states[:, CREATED].min()
+    return int(
+        _last_of_each_shard(table)[:, CREATED].min(initial=made) if table.shard_count else made
+    )
+
+
 def unwritten_bytes(table: TableHistory, since: int) -> float:
     """BigQuery ages each shard and each partition by itself, and any other table as a whole."""
     created, modified, total = table.states[-1, [CREATED, MODIFIED, SIZE]].tolist()
@@ -97,9 +105,9 @@ def series_of(
 
 
 def _series(table: TableHistory, sizes: Floats, now: int) -> Series:
-    made, kept = table.states[:, CREATED].min(), np.inf
+    made, kept = made_at(table), np.inf
     if table.shard_count:
-        made, kept = _last_of_each_shard(table)[:, CREATED].min(initial=made), _lifetime(table)
+        kept = _lifetime(table)
     elif table.slices and table.slices.partitioning.expiry:
         kept = table.slices.partitioning.expiry / DAY
     settled = now - min(LONGEST_CYCLE * DAY, (now - made) // 2)  # or each load rewrites them all

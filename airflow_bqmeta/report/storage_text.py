@@ -62,7 +62,7 @@ def _sizes(storage: Json) -> Iterator[RenderableType]:
         heading = "Large, with no query in these projects in 30 days"
         yield section(heading, sized, ("Table", ">Size", ">A month"))
         projects = ", ".join(storage["query_projects"])
-        yield Text(f"  That is in {projects}. {_UNSEEN_READS}", "dim")
+        yield Text(f"  The queries of {projects} are known. {_UNSEEN_READS}", "dim")
 
 
 def _forecast(storage: Json) -> RenderableType:

@@ -109,6 +109,17 @@ def test_a_dropped_table_costs_nothing_and_a_newly_watched_dataset_is_no_growth(
     assert [t["table"] for t in found["idle_tables"]] == ["p.new.t"]
 
 
+def test_a_newly_watched_family_is_no_growth():
+    def tables(day, written):
+        times = [written - timedelta(days=back) for back in range(60 * (day == 44))]
+        return [table("t", LONG_AGO)] + [
+            table(f"new.e_{at:%Y%m%d}", at, created=at, size=GIB) for at in times
+        ]
+
+    found = estimate(tables)
+    assert (found["bytes"] // GIB, found["growth_bytes"], found["fastest_growers"]) == (60, 0, [])
+
+
 def price_in(months, found):
     return next(own["usd_a_month"] for own in found["forecast"] if own["months"] == months)
 
