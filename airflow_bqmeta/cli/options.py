@@ -35,6 +35,11 @@ class Options:
     now: str | None
 
     def policy(self) -> Policy:
+        if not (self.projects or self.config or DEFAULT_CONFIG.exists()):
+            raise InputError(
+                f"{DEFAULT_CONFIG}: there is no such file. Give --project ID to use the default "
+                "policy, or --config FILE. `bqmeta init --project ID` writes a policy."
+            )
         if not self.projects:
             return load_policy(self.config or DEFAULT_CONFIG)
         if self.config:

@@ -227,3 +227,11 @@ def test_explain_does_not_call_an_unreadable_table_missing(cli, scene, sandbox):
     result = cli("explain", "d.t")
     assert result.exit_code == 3
     assert "no table" not in result.stderr
+
+
+def test_with_no_policy_a_report_names_the_option_that_needs_none(cli):
+    source = ("--history", warehouse.write_history(cli.folder / "h.csv", days=2))
+    (cli.folder / "bqmeta.yaml").unlink(missing_ok=True)
+    refused = cli("report", *source)
+    assert refused.exit_code == 2 and "Give --project ID" in refused.stderr
+    assert cli.json("report", *source, "--project", "p")["summary"]["tables"] > 0
