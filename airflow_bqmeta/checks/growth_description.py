@@ -18,6 +18,7 @@ from airflow_bqmeta.checks.learning.history import LoadHistory
 from airflow_bqmeta.checks.learning.stats import Flags, Floats, Ints
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
+from airflow_bqmeta.model.one_offs import Deed
 from airflow_bqmeta.model.time import DAY, from_seconds
 from airflow_bqmeta.model.wording import count
 
@@ -166,8 +167,9 @@ def _damage(history: LoadHistory, tables: Ints) -> Floats:
     writes, added = history.writes, np.zeros(history.days.rows.shape)
     for state in np.flatnonzero(writes.faulty & np.isin(writes.table, tables)).tolist():
         table = writes.table[state]
-        entries = history.targets[table].account.entries
-        if any(e.seen == writes.seen[state] and e.is_fault for e in entries):
+        target, seen = history.targets[table], writes.seen[state]
+        is_repeat = any(one.seen == seen and one.deed is Deed.REPEATED for one in target.one_offs)
+        if is_repeat or any(e.seen == seen and e.is_fault for e in target.account.entries):
             day = min(history.timing.at[state] // DAY, TODAY)
             added[day, table] += writes.rows[state] - writes.rows[state - 1]
     return added

@@ -61,7 +61,8 @@ def distance(value: float, typical: float) -> str:
 
 
 def size_text(size: float) -> str:
-    scale = min(max(int(abs(size)).bit_length() - 1, 0) // 10, len(_UNITS) - 1)
+    bits = int(abs(size) * 1024 / 1023.5).bit_length()  # what rounds to 1024 takes the next unit
+    scale = min(max(bits - 1, 0) // 10, len(_UNITS) - 1)
     number = size / 1024**scale
     digits = 2 if abs(number) < 10 else 1 if abs(number) < 100 else 0
     return f"{round(number, digits):g} {_UNITS[scale]}"

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from airflow_bqmeta.model.json_types import Json
+from airflow_bqmeta.model.snapshots import VIEW
 from airflow_bqmeta.model.wording import count, listed, size_text
 from airflow_bqmeta.report.text import printable
 
@@ -33,7 +34,7 @@ def section(
 def explanation(story: Json) -> Iterator[RenderableType]:
     """`story` is what `bqmeta explain --format json` prints."""
     yield Text.assemble(printable(story["table"]), "  ", _status(story["status"]))
-    if story["last_modified"] and story["status"] != "skipped":
+    if story["last_modified"] and story["status"] != "skipped" and story["type"] != VIEW:
         shards = f" in {count(story['shards'], 'shard')}" if "shards" in story else ""
         size = "size unknown" if story["size_bytes"] is None else size_text(story["size_bytes"])
         held = f"{count(story['rows'], 'row')}{shards}, {size}"
@@ -144,7 +145,9 @@ def _job(job: Json, words: Json = _JOB_WORDS) -> str:
 
 def _load(load: Json) -> Sequence[str | Text]:
     day, judged = date.fromisoformat(load["day"]), load["low"] is not None
-    result = Text("in range" if judged else "not judged")
+    is_inside = judged and load["warn_low"] <= load["value"] <= load["warn_high"]
+    result = Text("in range" if is_inside else "passed" if judged else "not judged")
+    note = f": {load['note']}" if load["note"] else ""
     if load["failed"]:
         result = _status("warn") if load["warned"] else Text("failed", _STYLES["fail"])
     return (
@@ -152,7 +155,7 @@ def _load(load: Json) -> Sequence[str | Text]:
         f"{load['value']:,}",
         f"{load['warn_low']:,} to {load['warn_high']:,}" if judged else "-",
         f"{load['low']:,} to {load['high']:,}" if judged else "-",
-        result + (" (inferred)" if load["inferred"] else ""),
+        result + " (inferred)" * load["inferred"] + printable(note),
     )
 
 

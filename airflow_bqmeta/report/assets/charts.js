@@ -11,7 +11,7 @@ const markRadius = (x) => Math.min(Math.max((x(1) - x(0)) / 3.5, 1.6), 3);
 
 function loadsOf({ loads }) {
   // A task's stored charts may be from before there were two ranges.
-  const { warn_low = loads.low, warn_high = loads.high, warned = [] } = loads;
+  const { warn_low = loads.low, warn_high = loads.high, warned = [], notes = {} } = loads;
   return summed(loads.day_steps).map((day, i) => ({
     day,
     value: loads.value[i],
@@ -20,6 +20,7 @@ function loadsOf({ loads }) {
     warned: warned.includes(i),
     failed: loads.failed.includes(i),
     inferred: loads.inferred.includes(i),
+    note: notes[i],
   }));
 }
 
@@ -93,6 +94,7 @@ function loadChart(table, at, { height, most = 90 } = {}) {
         `${sentence(table.growth.quantity)}: ${whole(load.value)}`,
         load.range && `Usual: ${whole(load.range[0])} to ${whole(load.range[1])}`,
         isTwo && load.limits && `No error: ${whole(load.limits[0])} to ${whole(load.limits[1])}`,
+        load.note && sentence(load.note),
         load.inferred && "Inferred: no snapshot saw it",
       ],
     })),

@@ -66,7 +66,8 @@ const gridRow = (headings, cells) => h("tr", cells.map((cell, i) => cellOf("td",
 
 function grid(headings, rows) {
   const head = h("tr", headings.map((heading) => cellOf("th", heading, heading.replace(/^>/, ""))));
-  return h("div.scrolls", h(headings.length > 3 ? "table.stacks" : "table", h("thead", head), h("tbody", rows.map((row) => gridRow(headings, row)))));
+  const isWide = headings.length > 3 || headings.join("").length > 24;
+  return h("div.scrolls", h(isWide ? "table.stacks" : "table", h("thead", head), h("tbody", rows.map((row) => gridRow(headings, row)))));
 }
 
 function longGrid(key, headings, items, cells, size = 10) {

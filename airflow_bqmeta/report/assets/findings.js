@@ -101,13 +101,18 @@ function followerList(followers, site) {
   return h("details.detail.followers", { open: followers.length <= 3 && "" }, summary, inPages(`below ${followers[0].table}`, followers, 20, line, h("ul")));
 }
 
+// The cards' charts that are on their way. The page's height is not final until they have come.
+const comingCharts = new Set();
+
 function findingCard(group, site) {
   const [worst] = group.findings;
   const past = h("div");
   if (site.has(group.table)) {
     past.style.minHeight = "166px"; // so that the page does not move when the chart comes
     const draw = (table) => chartFor(worst, { ...table, findings: [...group.findings, ...table.findings] }, site.at);
-    site.open(group.table).then(draw, (error) => h("p.detail", error.message)).then((chart) => (chart ? show(past, chart) : past.remove()));
+    const coming = site.open(group.table).then(draw, (error) => h("p.detail", error.message)).then((chart) => (chart ? show(past, chart) : past.remove()));
+    comingCharts.add(coming);
+    coming.finally(() => comingCharts.delete(coming));
   }
   const status = site.waiting && statusOf(worst) === "fail" ? "waiting" : statusOf(worst) === "ok" && site.stale ? "old" : statusOf(worst);
   const heading = h("h3", badge(status), isMuted(group) && badge("muted"), tableName(group.table, site));

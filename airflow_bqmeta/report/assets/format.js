@@ -16,7 +16,8 @@ function dollars(amount) {
   return `$${amount >= 100 ? whole(amount) : amount.toFixed(2)}`;
 }
 
-const byteScale = (size) => Math.min(Math.floor(Math.log2(Math.max(Math.abs(size), 1)) / 10), 5);
+// What would round to 1024 takes the next unit.
+const byteScale = (size) => Math.min(Math.floor(Math.log2(Math.max(Math.abs(size) * (1024 / 1023.5), 1)) / 10), 5);
 
 function bytes(size, scale = byteScale(size)) {
   if (size === null) return "unknown";

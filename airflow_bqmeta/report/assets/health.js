@@ -17,6 +17,7 @@ function healthSite(data) {
     ...data,
     tables,
     muted: new Set(data.problems.filter((finding) => finding.muted).map((finding) => finding.table)),
+    names: [...byName.keys()],
     has: (name) => byName.has(name),
     statusOf: (name) => byName.get(name).status,
     problemsOf: (name) => ofTable(data.problems, name),
@@ -89,11 +90,11 @@ function coverage(site) {
   return h(
     "div.tiles",
     tile("Watched", whole(count(...WATCHED)), failing ? `${whole(failing)} with a problem` : "with enough history", choice("watched")),
-    tile("Not protected", whole(site.unprotected.length), "a check could not fail", site.unprotected.length > 0 && { href: "#unprotected" }),
+    tile("Not protected", whole(site.unprotected.length), "a fault could go unseen", site.unprotected.length > 0 && { href: "#unprotected" }),
     tile("Learning", whole(count("learning")), "too little history", choice("learning")),
     tile("Unreadable", whole(count("unknown")), "could not be checked", choice("unknown")),
     tile("Skipped", whole(count("skipped")), "such as views", choice("skipped")),
-    tile("Excluded", whole(site.excluded), "besides whole datasets"),
+    tile("Excluded", whole(site.excluded), "not counting datasets"),
   );
 }
 

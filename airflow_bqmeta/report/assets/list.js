@@ -1,6 +1,7 @@
 // The list of every table. Its search, filters and order are in the address.
 
 const STATUS_ORDER = Object.keys(STATUSES);
+const PATTERN_WORDS = { rolling: "rows come and go", steady: "no regular loads", unknown: "" };
 const SCHEDULE_WORDS = { business: "business days", weekdays: "set weekdays", intraday: "many a day", interval: "every few days", none: "no schedule", learning: "" };
 const COLUMNS = [
   ["Status", "status", (table) => STATUS_ORDER.indexOf(table.status)],
@@ -13,8 +14,8 @@ const COLUMNS = [
 ];
 
 function tableCells(table, site) {
-  const hasData = table.written && table.status !== "skipped";
-  const pattern = [table.pattern !== "unknown" && table.pattern, SCHEDULE_WORDS[table.schedule] ?? table.schedule];
+  const hasData = table.rows !== null && table.status !== "skipped";
+  const pattern = [PATTERN_WORDS[table.pattern] ?? table.pattern, SCHEDULE_WORDS[table.schedule] ?? table.schedule];
   return [
     badge(table.status === "ok" && site.stale ? "old" : table.status),
     [tableName(table.name, site), site.muted.has(table.name) && [" ", badge("muted")]],
@@ -55,10 +56,10 @@ function tableList(site) {
     const sorted = COLUMNS.find(([, key]) => key === asked("sort").replace("-", "")) || COLUMNS[0];
     const [status, dataset, order] = [asked("status"), asked("dataset"), sorted[2]];
     const wanted = status === "watched" ? WATCHED : [status];
+    const isSought = nameFinder(asked("search"));
     const compare = (a, b) => (a < b ? -1 : +(a > b));
     const found = site.tables
-      .filter((table) => (!status || wanted.includes(table.status)) && (!dataset || table.dataset === dataset))
-      .filter(tableFinder(asked("search")))
+      .filter((table) => (!status || wanted.includes(table.status)) && (!dataset || table.dataset === dataset) && isSought(table.name))
       .sort((a, b) => direction * compare(order(a), order(b)) || compare(a.name, b.name));
     total.textContent = found.length < site.tables.length ? `${whole(found.length)} of ${whole(site.tables.length)}` : whole(found.length);
     if (!found.length) return show(results, h("p.empty", "No table matches."));

@@ -1,5 +1,8 @@
 // Opens the page's data, and shows the view that the address asks for.
 
+const CHARTS_WAIT_SECONDS = 3;
+const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
 function setUpTheme() {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)");
@@ -58,6 +61,7 @@ async function main() {
     const mine = (drawn = { stale: site.stale, trouble });
     const place = placeNow();
     const content = await viewOf(site, place);
+    if (kept().scroll) await Promise.race([Promise.allSettled(comingCharts), pause(CHARTS_WAIT_SECONDS)]);
     if (mine !== drawn) return;
     show(top, topBar(site, place, themeButton));
     show(view, trouble && banner("unknown", "This page is not up to date", trouble), content);
@@ -88,7 +92,7 @@ async function main() {
   await follow();
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, LOOK_SECONDS[data.view] * 1000));
+    await pause(LOOK_SECONDS[data.view]);
     if (!document.hidden) await refresh();
   }
 }

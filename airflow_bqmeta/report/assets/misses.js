@@ -1,6 +1,6 @@
 // A failure's own figures as bars: the limit, what was seen, and the miss. It needs no history.
 
-const spanText = (seconds) => (seconds < 120 ? plural(Math.round(seconds), "second") : seconds < 7200 ? plural(Math.round(seconds / 60), "minute") : seconds < 172_800 ? `${Number((seconds / 3600).toFixed(1))} hours` : `${Number((seconds / 86_400).toFixed(1))} days`);
+const spanText = (seconds) => (seconds < 60 ? `${Math.round(seconds)}s` : lasting(seconds));
 const percent = (rate) => `${rate > 0 ? "+" : ""}${(rate * 100).toFixed(1)}%`;
 const isNumber = (value) => typeof value === "number";
 

@@ -20,11 +20,12 @@ function byteTicks(high) {
 function dayTicks(first, last, width) {
   const room = Math.max(width / 70, 2);
   const step = [1, 2, 7, 14, 28].find((days) => (last - first) / days <= room);
-  const months = Math.ceil((last - first) / 30 / room);
+  const least = (last - first) / 30 / Math.max(width / 85, 1);
+  const months = [1, 2, 3, 4, 6, 12].find((gap) => gap >= least) || 12 * Math.ceil(least / 12);
   const ticks = [];
   for (let day = Math.ceil(first); day <= last; day++) {
     const date = new Date(day * DAY_MS);
-    if (step ? (day - 4) % step === 0 : date.getUTCDate() === 1 && date.getUTCMonth() % months === 0) {
+    if (step ? (day - 4) % step === 0 : date.getUTCDate() === 1 && (12 * yearOf(day) + date.getUTCMonth()) % months === 0) {
       ticks.push([day, step ? shortDay(day) : `${MONTHS[date.getUTCMonth()]} ${yearOf(day)}`]);
     }
   }

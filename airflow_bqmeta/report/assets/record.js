@@ -14,7 +14,7 @@ function recordTotal({ summary, tables }, site) {
     summary.median_seconds_to_end !== null && `median time to a group's end: ${lasting(summary.median_seconds_to_end)}`,
   ];
   const worst = tables.slice(0, 3).map((own) => [tableName(own.table, site), ` (${uptimeOf(own)})`]);
-  return [h("p", joined(parts, " · ")), h("p.faint", "Failing longest: ", joined(worst, ", "))];
+  return [h("p", joined(parts, " · ")), h("p.faint", "Lowest uptime: ", joined(worst, ", "))];
 }
 
 // It has a row for each group. With `name`, it lists that table's incidents.
@@ -31,7 +31,7 @@ function recordCard(site, name) {
     ["Check", (row) => h("span.whole", row.check, row.severity === "warn" && " (warning)")],
     ["Lasted", (row) => h("span.whole", lasting(row.duration_seconds))],
     ["State", (row) => stateWords(row.resolved_at ? row : { mute: row.mute })],
-    ["What was seen", (row) => h("span.faint", row.cause || row.message)],
+    ["What was seen", (row) => h("span.faint", row.cause || row.message.replace(/ \(https:\/\/\S+\)/, ""))],
   ].filter(Boolean);
   const total = name ? h("p.faint", `Uptime: ${uptimeOf(tables.find((own) => own.table === name))}`) : recordTotal(site.record, site);
   return card(title, total, longGrid("record", columns.map(([label]) => label), rows, (row) => columns.map(([, cell]) => cell(row))));

@@ -7,6 +7,7 @@ function runSite(data) {
     built: data.at,
     stale: data.runs_again,
     endedOf: () => [],
+    names: [...byName.keys()],
     has: (name) => byName.has(name),
     statusOf: (name) => byName.get(name).status,
     problemsOf: (name) => data.problems.filter((finding) => finding.table === name),

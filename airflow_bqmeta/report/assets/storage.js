@@ -66,8 +66,8 @@ function forecastChart(storage) {
 
 function forecastCard(storage) {
   if (!storage.forecast.length) return null;
-  const ranged = (spell, { low, likely, high }) => [spell(likely), h("div.faint", `${spell(low)} to ${spell(high)}`)];
-  const rows = storage.forecast.map((own) => [`${own.months} months`, ranged(bytes, own.bytes), ranged(dollars, own.usd_a_month)]);
+  const ranged = (spell, { low, likely, high }) => [spell(likely), h("div.faint.ends", h("span.whole", spell(low)), " ", h("span.whole", `to ${spell(high)}`))];
+  const rows = storage.forecast.map((own) => [h("span.whole", `${own.months} months`), ranged(bytes, own.bytes), ranged(dollars, own.usd_a_month)]);
   return card(null, forecastChart(storage), grid(["In", ">Storage", ">A month"], rows), h("p.detail", storage.forecast_basis));
 }
 
@@ -75,7 +75,7 @@ function unqueriedCard({ unqueried_tables: tables, query_projects: projects }, s
   const cells = (own) => [tableName(own.table, site), bytes(own.bytes), dollars(own.usd_a_month)];
   return card(
     "Large, with no query in these projects in 30 days",
-    h("p.faint", `That is in ${projects.join(", ")}. Exports, copies, the Storage Read API and queries in other projects do not show.`),
+    h("p.faint", `The queries of ${projects.join(", ")} are known. Exports, copies, the Storage Read API and queries in other projects do not show.`),
     tables.length ? longGrid(`${key} unqueried`, ["Table", ">Size", ">A month"], tables, cells) : h("p.empty", "No such table of 1 GiB or more is known."),
   );
 }

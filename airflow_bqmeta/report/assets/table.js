@@ -12,7 +12,7 @@ function consoleUrl(name) {
 }
 
 function tableFacts(table, site) {
-  if (!table.last_modified || table.status === "skipped") return null;
+  if (!table.last_modified || table.status === "skipped" || table.type === "VIEW") return null;
   const due = table.schedule.next_due;
   return h(
     "div.tiles",
@@ -24,16 +24,16 @@ function tableFacts(table, site) {
 }
 
 function recentLoads(table) {
-  const badge = (load) => (load.warned ? h("span.badge.warn", icon("warn"), "Unusual") : h("span.badge.fail", icon("fail"), "Failed"));
-  const passed = ({ value, range }) => (range[0] <= value && value <= range[1] ? "In range" : "Accepted or explained");
-  const verdict = (load) => (load.failed ? badge(load) : load.range ? passed(load) : "Not judged");
+  const isInside = ({ value, range }) => range[0] <= value && value <= range[1];
+  const mark = (load) => (load.warned ? h("span.badge.warn", icon("warn"), "Unusual") : h("span.badge.fail", icon("fail"), "Failed"));
+  const verdict = (load) => (load.failed ? mark(load) : h("span.whole", load.range ? (isInside(load) ? "In range" : "Passed") : "Not judged"));
   const span = (range) => (range ? `${whole(range[0])} to ${whole(range[1])}` : "–");
   const rows = loadsOf(table).slice(-RECENT_LOADS).reverse().map((load) => [
-    longDay(load.day),
+    h("span.whole", longDay(load.day)),
     whole(load.value),
     span(load.range),
     span(load.limits),
-    [verdict(load), load.inferred && h("span.faint", " (inferred)")],
+    [verdict(load), load.inferred && h("span.faint", " (inferred)"), load.note && h("span.faint", ` · ${load.note}`)],
   ]);
   return rows.length > 0 && card("Recent loads", grid(["Day", `>${sentence(table.growth.quantity)}`, ">Usual", ">No error", "Result"], rows));
 }
@@ -88,15 +88,14 @@ function changesCard({ table, changes }, site) {
   return card("Recent changes", grid(columns.map(([label]) => label), rows), h("p.detail", "To list them all, run ", h("code", `bqmeta log '${table}'`)));
 }
 
-// A link may give the name without its project, or as BigQuery's tools spell it.
-function fullName(text, site) {
-  const found = site.has(text) ? [] : site.tables.map((table) => ({ name: table.name || table.table })).filter(tableFinder(text));
-  return (found.length === 1 ? found[0] : found.find(({ name }) => `.${name.toLowerCase()}`.endsWith(`.${cleanName(text)}`)))?.name || text;
-}
-
 async function tableView(text, site) {
-  const [name, back] = [fullName(text, site), h("a.back", { href: "#" }, "← Back")];
-  if (!site.has(name)) return [back, banner("unknown", "There is no such table here", name)];
+  const [named, back] = [site.has(text) ? [text] : site.names.filter((own) => isNameOf(own, text)), h("a.back", { href: "#" }, "← Back")];
+  if (named.length !== 1) {
+    const similar = named.length ? named : site.names.filter(nameFinder(text));
+    const links = similar.length > 0 && ["Similar names: ", someOf(similar.slice(0, 5).map((own) => tableName(own, site)), similar.length)];
+    return [back, banner("unknown", named.length ? "Several tables have this name" : "There is no such table here", text, links)];
+  }
+  const [name] = named;
   const table = await site.open(name).catch((error) => error);
   if (table instanceof Error) return [back, banner("unknown", `The charts of ${name} are not here`, table.message)];
   const problems = site.problemsOf(name);
@@ -122,7 +121,8 @@ async function tableView(text, site) {
     slices && card(null, slices),
     loads && card(null, loads),
     h("div.pair", others.map((chart) => chart && card(null, chart))),
-    h("div.pair.uneven", h("div.cards", howJudged(table), site.lineage?.[name] && lineageCard(site.lineage[name], site)), recentLoads(table)),
+    h("div.pair", howJudged(table), site.lineage?.[name] && lineageCard(site.lineage[name], site)),
+    recentLoads(table),
     changesCard(table, site),
     recordCard(site, name),
   ];

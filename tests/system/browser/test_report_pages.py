@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import timedelta
+from itertools import accumulate
 
 import pytest
 
@@ -15,7 +16,7 @@ from airflow_bqmeta.report.health import Health, Source
 from airflow_bqmeta.report.overview import Overview
 from airflow_bqmeta.report.run import run_page
 from tests.app.jobs.scenes import NOW
-from tests.builders import policy
+from tests.builders import LONG_AGO, policy
 from tests.policy.dbt.test_manifest import MANIFESTS
 from tests.report import office
 from tests.report.warehouse import FAULTS, LAST, ODD_NAME, POLICY, TABLES, write_history
@@ -24,6 +25,19 @@ from tests.system.promises.test_stored_formats import STORED
 pytestmark = pytest.mark.browser
 expect = pytest.importorskip("playwright.sync_api").expect
 RULES = read_policy({"projects": ["p"], **POLICY})
+OVERPRINTED = """() => [...document.querySelectorAll(".plot > svg")].flatMap((chart) => {
+    const labels = [...chart.querySelectorAll("text[text-anchor=middle]")];
+    const gap = (a, b) => b.getBoundingClientRect().left - a.getBoundingClientRect().right;
+    return labels.slice(1).filter((own, i) => gap(labels[i], own) < 4).map((own) => own.innerHTML);
+})"""
+BROKEN_WORDS = """() => [...document.querySelectorAll("td, td *")].flatMap((cell) =>
+    [...cell.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE).flatMap((node) =>
+        [...node.data.matchAll(/[\\w,]+/g)].filter((word) => {
+            const range = new Range();
+            range.setStart(node, word.index);
+            range.setEnd(node, word.index + word[0].length);
+            return range.getClientRects().length > 1;
+        }).map(String)))"""
 
 
 @pytest.fixture
@@ -188,6 +202,105 @@ def test_back_and_reload_keep_the_list_and_the_place_in_it(page, visit, shop):
         assert page.url.endswith("#tables&search=raw.t&sort=rows")
 
 
+def test_back_finds_the_same_rows_below_cards_that_have_no_chart(page, visit, shop):
+    tables = many_tables(3000)
+    gone = dict.fromkeys([*tables][:8], "gone")
+    overview = shop(days=2, rules=policy(), tables=tables, faults=gone)
+    for finding in overview.sources[0].overview.findings:
+        finding.check = "expiry"
+    visit(overview)
+    link = page.locator(".list").get_by_role("link", name="raw.t025", exact=True)
+    expect(page.locator(".incident")).to_have_count(8)
+    link.evaluate("link => link.scrollIntoView({block: 'center'})")
+    before = link.bounding_box()["y"]
+    link.click()
+    expect(page.locator("h1")).to_have_text("p.raw.t025")
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        expect(link).to_be_focused()
+        expect(page.locator(".evidence > div")).to_have_count(0)
+        assert link.bounding_box()["y"] == pytest.approx(before, abs=2)
+
+
+def test_an_address_opens_only_the_table_that_it_names(page, visit, shop):
+    names = ["sales.orders_v2", "old_sales.orders", "sales.Refunds", "a.stock", "b.stock"]
+    visit(shop(days=2, tables=TABLES | dict.fromkeys(names, ("static", 5, 5, 0))))
+    for asked, heading in {
+        "sales.orders": "There is no such table here",
+        "sales.orders_v2": "p.sales.orders_v2",
+        "sales.refunds": "There is no such table here",
+        "analytics.events_20260601": "p.analytics.events_*",
+        "stock": "Several tables have this name",
+    }.items():
+        page.evaluate("name => location.hash = tableHref(name)", asked)
+        expect(page.locator("h1")).to_have_text(heading)
+    expect(page.locator(".banner .name")).to_have_text(["a.stock", "b.stock"])
+
+
+def report_of(folder, rows, sizes=None, rules=()):
+    """Of `d.t`, which held those rows at the end of each day."""
+    lines = [
+        "snapshot_at,dataset_id,table_id,creation_time,last_modified_time,row_count,size_bytes"
+    ]
+    for day, (held, size) in enumerate(zip(rows, sizes or rows, strict=True)):
+        at = LAST - timedelta(days=len(rows) - 1 - day)
+        lines.append(f"{at},d,t,2025-01-01,{at - timedelta(hours=5)},{held},{size}")
+    (file := folder / "h.csv").write_text("\n".join(lines))
+    return health(Session(policy(*rules), now=LAST), CsvFile(file, CsvOptions()))
+
+
+def test_a_load_says_why_it_passed_outside_its_range_or_failed_inside_it(page, visit, tmp_path):
+    loads = [10_000 + day * 37 % 400 for day in range(40)]
+    loads[-4:-2] = 1_000, 19_200
+    rule = {"tables": "d.t", "growth": {"min_rows": 5_000_000}}
+    visit(report_of(tmp_path, [*accumulate(loads, initial=10**6)], rules=[rule]))
+    page.evaluate("location.hash = tableHref('d.t')")
+    results = page.locator("td[data-label=Result]")
+    expect(results.first).to_have_text(re.compile("Failed · has .* `min_rows` is 5,000,000"))
+    assert results.all_inner_texts()[1:4] == [
+        "In range",
+        "Passed · it makes up for earlier days",
+        "Failed",
+    ]
+
+
+def test_a_view_that_passes_its_limit_is_healthy_and_says_why(page, visit, cli, scene):
+    rules = {"tables": "bi.sales", "freshness": {"max_age": "6h"}}
+    scene.table("p.raw.orders", 10, LAST - timedelta(hours=2))
+    scene.table("p.bi.sales", modified=LONG_AGO, sql="SELECT * FROM raw.orders")
+    cli.policy(rules)
+    cli("snapshot", now=LAST)
+    findings = cli.json("explain", "bi.sales", now=LAST)["findings"]
+    visit(health(Session(policy(rules), now=LAST)))
+    expect(page.locator(".list tr", has_text="bi.sales")).to_have_text(
+        re.compile("^Healthybi.sales\\W+$")
+    )
+    page.get_by_role("link", name="bi.sales").first.click()
+    expect(page.locator(".heading")).to_contain_text("Healthy")
+    said = page.locator(".verdict .finding > p").all_inner_texts()
+    assert said == [own["check"] + own["message"] for own in findings]
+    assert "raw.orders" in said[0]
+
+
+def test_a_table_that_shrank_shows_its_true_size(page, visit, tmp_path):
+    visit(report_of(tmp_path, [10**9] * 5 + [1000], [940 * 2**30] * 5 + [2**20]))
+    page.evaluate("location.hash = tableHref('d.t')")
+    page.get_by_role("group", name="Size").press("End")
+    expect(page.locator(".tip:visible")).to_have_text("Tue 9 Jun1 MiB")
+
+
+@pytest.mark.parametrize("width", [360, 800, 1000])
+def test_no_label_is_overprinted_and_no_word_is_broken(page, visit, shop, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    visit(shop(days=40, faults=FAULTS))
+    for place, last in (("#storage", ".forecast"), ("#table=raw_ads.clicks", "rect.range")):
+        page.evaluate("place => location.hash = place", place)
+        page.locator(f".plot {last}").first.wait_for(state="attached")
+        assert page.evaluate(OVERPRINTED) == []
+        assert page.evaluate(BROKEN_WORDS) == []
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
 def test_a_pasted_name_is_found(page, visit, shop):
     monthly = {f"logs.web_20260{month}": ("static", 5, 5, 0) for month in (5, 6)}
     visit(shop(days=2, tables=TABLES | monthly))
@@ -260,8 +373,8 @@ def test_a_chart_shows_the_limit_what_was_seen_and_the_miss(page, visit, shop):
     rules = read_policy({**RULES.document, "rules": [*POLICY["rules"], *limits]})
     visit(shop(faults=FAULTS, rules=rules))
     for table, figures in {
-        "contacts": r"Limit6 hoursSeen8.\d hoursOver by2.\d hours",
-        "payments": r"Last writeMon 8 Jun 04:\d\dDue byTue 9 Jun 06:00.*Late by4 hours",
+        "contacts": r"Limit6hSeen8h \d+mOver by2h \d+m",
+        "payments": r"Last writeMon 8 Jun 04:\d\dDue byTue 9 Jun 06:00.*Late by4h",
         "daily_sales": r"At least500,000Seen[\d,]+Short by[\d,]+",
         "orders": r"At least[\d,]+Seen\d{3}Short by",
         "members": "Should have.*Over by",
