@@ -10,6 +10,7 @@ nav:
       - guides/gates.md
       - guides/backfills.md
       - guides/dbt.md
+      - guides/fivetran.md
       - guides/loads.md
       - guides/recovery.md
       - guides/alerts.md

@@ -37,6 +37,11 @@ __all__ = [
     "BigQuerySchemaCheckOperator",
 ]
 
+_ELSEWHERE = {
+    "settle": "an operator does not wait. Give it to a BigQueryFreshnessSensor before this task.",
+    "match": "it is about lateness. Give it to a BigQueryFreshnessCheckOperator or to a sensor.",
+}
+
 
 class BigQueryMetadataSnapshotOperator(RecordingTask):
     """Add every table's metadata to the history, stamped with the wall clock."""
@@ -144,6 +149,8 @@ class _CheckOperator(Gate):
         partition: str | date | None = None,
         **kwargs: Any,
     ) -> None:
+        for name in _ELSEWHERE.keys() & kwargs.keys():
+            raise InputError(f"Task {kwargs.get('task_id')!r}: {name}: {_ELSEWHERE[name]}")
         super().__init__(**kwargs)
         self.tables = tables
         self.since = since
@@ -201,13 +208,14 @@ class BigQueryFreshnessCheckOperator(_CheckOperator):
     :param since: Also demand a write at or after this time.
     :param partition: Judge only this period, such as `{{ ds }}` or `yesterday`.
     :param min_rows: Each table must have at least this many rows. 0 lets an empty table pass.
+    :param match: `all` by default. With `any`, one table that is on time is enough.
     :param by, after, days, max_age, warn_after, shard, require_change: As in a rule's `freshness`.
     :param severity, sensitivity: As in a rule.
     """
 
     _check = "freshness"
     _limit_keys = ("by", "after", "days", "max_age", "warn_after", "shard", "require_change")
-    template_fields = _with_templates(*_limit_keys, "sensitivity")
+    template_fields = _with_templates(*_limit_keys, "sensitivity", "match")
     ui_color = "#ceead6"
 
     def __init__(
@@ -220,6 +228,7 @@ class BigQueryFreshnessCheckOperator(_CheckOperator):
         warn_after: str | timedelta | None = None,
         shard: str | int | None = None,
         require_change: bool | str | None = None,
+        match: str | None = None,
         sensitivity: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -231,8 +240,12 @@ class BigQueryFreshnessCheckOperator(_CheckOperator):
         self.warn_after = warn_after
         self.shard = shard
         self.require_change = require_change
+        self.match = match
         self.sensitivity = sensitivity
         self._check_arguments()
+
+    def _arguments(self) -> Arguments:
+        return replace(super()._arguments(), match=self.match)
 
     def execute(self, context: Context) -> None:
         self._judge(context)

@@ -3,7 +3,9 @@
 They take the operators' common arguments (`config`, `projects`, `gcp_conn_id`, ...), those of any
 sensor (`mode`, `poke_interval`, `timeout`, `soft_fail`, ...), and these:
 
-:param tables: A `[project.]dataset.table` pattern, or a list. Every table must arrive.
+:param tables: A `[project.]dataset.table` pattern, or a list.
+:param match: `all` waits for every table, and is the default. With `any`, one is enough.
+:param settle: Also wait until none of the tables has been written for this long, such as `10m`.
 :param since: Wait for a write at or after this time. By default, for today's.
 :param partition: Wait for rows in this period, such as `{{ ds }}` or `yesterday`.
 :param by: Give up at this time of day.
@@ -16,14 +18,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_bqmeta._airflow.sensor import MetadataSensor
 from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.policy.arguments import Arguments, is_template
 from airflow_bqmeta.triggers import _SensorTrigger
-
-if TYPE_CHECKING:
-    from airflow_bqmeta.policy.arguments import Arguments
 
 __all__ = ["BigQueryFreshnessSensor", "BigQueryGrowthSensor"]
 
@@ -79,8 +79,6 @@ class BigQueryGrowthSensor(MetadataSensor):
     ui_color = "#fef7e0"
 
     def __init__(self, *, min_rows: int | str = 1, **kwargs: Any) -> None:
-        from airflow_bqmeta.policy.arguments import is_template
-
         super().__init__(**kwargs)
         self.min_rows = min_rows
         self._check_arguments()
@@ -93,4 +91,7 @@ class BigQueryGrowthSensor(MetadataSensor):
         text = str(self.min_rows).strip()
         if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
             raise InputError(f"min_rows: {self.min_rows!r} is not allowed. Give 1 or more.")
+        if int(text) > 1:
+            match = None if is_template(self.match) else self.match
+            replace(self._arguments(), min_rows=text, match=match).matches_any()
         return int(text)

@@ -37,6 +37,8 @@ class MetadataSensor(Gate, BaseSensorOperator):
         "tables",
         "since",
         "partition",
+        "match",
+        "settle",
         *_LIMITS,
     )
     _trigger_class: type  # Airflow stores its public path, so it is defined outside this package
@@ -51,6 +53,8 @@ class MetadataSensor(Gate, BaseSensorOperator):
         days: str | Sequence[str | int] | None = None,
         shard: str | int | None = None,
         partition: str | date | None = None,
+        match: str | None = None,
+        settle: str | timedelta | None = None,
         deferrable: bool | None = None,
         **kwargs: Any,
     ) -> None:
@@ -68,6 +72,8 @@ class MetadataSensor(Gate, BaseSensorOperator):
         self.days = days
         self.shard = shard
         self.partition = partition
+        self.match = match
+        self.settle = settle
         self.deferrable = compat.defers_by_default() if deferrable is None else deferrable
         self._waiting: Waiting | None = None
         self._look: Look | None = None
@@ -82,6 +88,8 @@ class MetadataSensor(Gate, BaseSensorOperator):
             tables=self.tables,
             since=self.since,
             partition=self.partition,
+            match=self.match,
+            settle=self.settle,
             check="freshness",
             limits=limits,
             dag_zone=self._dag_zone(),
@@ -220,6 +228,8 @@ class MetadataSensor(Gate, BaseSensorOperator):
             limits=list(gate.keys),
             least_rows=gate.min_rows,
             partition=gate.partition.text if gate.partition else None,
+            matches_any=gate.matches_any,
+            settle=settle.total_seconds() if (settle := arguments.settling()) else None,
         )
         waiting.google = self._google
         return waiting

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,8 @@ class Waiting:
     limits: list[str] = field(default_factory=list)
     least_rows: int | None = None  # the rows that each table must hold; `min_rows` counts new rows
     partition: str | None = None
+    matches_any: bool = False
+    settle: float | None = None
     progress: str = ""  # a fingerprint of what the latest look still awaited
 
     def to_text(self) -> str:
@@ -63,15 +66,20 @@ class Waiting:
         counts = {
             t: StartingCount(c[0], c[1], any(c[2:3]), *c[3:]) for t, c in self.baselines.items()
         }
+        settle = timedelta(seconds=self.settle) if self.settle else None
         gate = GateArguments(
             self.limits,
             min_rows=self.least_rows,
             since=None if self.since is None else from_seconds(self.since),
             partition=PeriodAsked.parse(self.partition) if self.partition else None,
-            wait=Wait(from_seconds(self.started), self.min_rows, self.age_is_enough, counts),
+            wait=Wait(
+                from_seconds(self.started), self.min_rows, self.age_is_enough, counts, settle
+            ),
+            matches_any=self.matches_any,
         )
         session, tables = Session(self.policy, self.google.connect), [*map(Pattern, self.tables)]
-        seen = look(session, tables, gate, with_evidence=with_evidence)
+        is_last = session.now.timestamp() >= self.gives_up
+        seen = look(session, tables, gate, with_evidence=with_evidence, is_last=is_last)
         self.baselines |= {table: list(count) for table, count in seen.counts.items()}
         if not seen.faults:
             self.deadline = seen.deadline.timestamp() if seen.deadline else None

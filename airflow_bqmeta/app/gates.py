@@ -1,13 +1,14 @@
 """What guards other tasks: a gate's check, and one look of a sensor. Mutes play no part in it."""
 
 from collections.abc import Sequence
+from copy import copy
 from datetime import datetime
 from typing import NamedTuple
 
 from airflow_bqmeta.app.checking import judge
 from airflow_bqmeta.app.live.reading import Reading
 from airflow_bqmeta.app.live.tables import Depth
-from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.app.session import Datasets, Session
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.findings import (
@@ -22,6 +23,7 @@ from airflow_bqmeta.model.findings import (
     keep_first,
 )
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.time import EPOCH
 from airflow_bqmeta.policy.demands import GateArguments, Wait
 from airflow_bqmeta.policy.patterns import Pattern
@@ -43,7 +45,12 @@ def check_gate(reading: Reading, *, with_evidence: bool = True) -> RunResult:
 
 
 def look(
-    session: Session, tables: Sequence[Pattern], gate: GateArguments, *, with_evidence: bool = False
+    session: Session,
+    tables: Sequence[Pattern],
+    gate: GateArguments,
+    *,
+    with_evidence: bool = False,
+    is_last: bool = False,
 ) -> Look:
     """The same whether the sensor pokes, is rescheduled or is deferred."""
     assert gate.wait
@@ -53,7 +60,12 @@ def look(
     # While a table is plainly late, the history and PARTITIONS are not worth their cost.
     for depth, asked in ((Depth.GLANCE, at_a_glance), (Depth.CHECK, gate)):
         plan = Plan(session.policy, checks, tables, asked)
-        result = check_gate(Reading(session, plan, depth), with_evidence=with_evidence)
+        if gate.matches_any and depth is Depth.GLANCE and not is_last:
+            reading = Reading(_with_dataset_listed(session, tables), plan, depth)
+            reading.doubts.reads_tables = False  # that would take a request for each late table
+        else:
+            reading = Reading(session, plan, depth)
+        result = check_gate(reading, with_evidence=with_evidence)
         problems = [finding for finding in result.problems if finding.is_sure]
         awaited = [finding for finding in problems if _is_awaited(finding)]
         faults = [finding for finding in problems if not _is_awaited(finding)]
@@ -64,6 +76,17 @@ def look(
     deadline = min((own.by for own in limits if own and own.by), default=None)
     counts = dict(finding.starting_count for finding in result.findings if finding.starting_count)
     return Look(result, awaited, faults, deadline, counts)
+
+
+def _with_dataset_listed(session: Session, tables: Sequence[Pattern]) -> Session:
+    """A query on one dataset finds its location by itself, so nothing need be asked before it."""
+    places = {ref for p in tables for ref in session.policy.places_of(p, "*")}
+    if len(places) != 1 or not all(pattern.literal_dataset for pattern in tables):
+        return session
+    (project, dataset, _), own = places.pop(), copy(session)
+    own.bigquery = session.bigquery
+    own.listed = {project: Datasets([Snapshot(project, dataset)])}
+    return own
 
 
 def _is_awaited(finding: Finding) -> bool:

@@ -1,12 +1,13 @@
 """Makes the targets of one dataset, from its snapshot and its history."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from airflow_bqmeta.checks.account.update import updated
+from airflow_bqmeta.checks.lateness.last_load import last_load
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.checks.writers.one_offs import one_offs
 from airflow_bqmeta.checks.writers.scratch import mark_scratch
@@ -26,9 +27,9 @@ from airflow_bqmeta.model.shards import GA4_INTRADAY, shard_name
 from airflow_bqmeta.model.slices import with_reading
 from airflow_bqmeta.model.snapshots import TABLE, Family, Snapshot, TableState
 from airflow_bqmeta.model.states import SEEN, SLICE
-from airflow_bqmeta.model.successors import find_successors, handed_over
+from airflow_bqmeta.model.successors import SQLMESH_DATASETS, find_successors, handed_over
 from airflow_bqmeta.model.time import EPOCH_DAY, from_seconds, to_seconds
-from airflow_bqmeta.model.working_tables import is_staging_buffer
+from airflow_bqmeta.model.working_tables import is_staging_buffer, made_for_one_use
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.plan import Plan
 
@@ -135,8 +136,25 @@ def targets_of(
         ref = snapshot.ref._replace(table=name)
         dataset.matched.update(pattern for _, pattern in policy.matches(ref))
         dataset.matched.update(scope.asking(ref))
+    if policy.dbt_wildcards:
+        _limit_only_the_newest(dataset.targets, plan)
     mark_scratch(dataset.targets, history, scope)
     return dataset
+
+
+def _limit_only_the_newest(targets: list[Target], plan: Plan) -> None:
+    """A dbt source such as `costs_*` reads all its tables as one, which is as new as the newest."""
+    policy, lifted = plan.policy, defaultdict[Target, set[Pattern]](set)
+    for pattern in policy.dbt_wildcards:
+        under = [t for t in targets if t.shows_data and pattern.matches(t.ref, t.live_ref.table)]
+        newest = max(under, key=lambda target: last_load(target).at, default=None)
+        # A gate on one of its tables has not read the others.
+        for target in (t for t in under if t is not newest or plan.scope.names(t.ref)):
+            lifted[target].add(pattern)
+    for target, patterns in lifted.items():
+        matches = policy.matches(target.ref, target.live_ref.table if target.family else None)
+        left = [match for match in matches if match[1] not in patterns]
+        target.demands = plan.demands(target.ref, target.now, left)
 
 
 def as_last_read(dataset: DatasetTargets, plan: Plan) -> DatasetTargets:
@@ -184,6 +202,9 @@ def _why_ignored(
     is_buffer = is_staging_buffer(target.ref.dataset, target.states, target.snapshot_times)
     if is_buffer and not table.shard and plan.scope.may_skip(target.ref):
         return "is a load buffer, since it is in a staging dataset and is usually empty"
+    what = made_for_one_use(table.name, target.states, dataset.history.tables)
+    if what and plan.scope.may_skip(target.ref):
+        return f"is {what}, and is not written again"
     return None
 
 
@@ -207,12 +228,13 @@ def _tables(
     snapshot: Snapshot, history: DatasetHistory, now: datetime, plan: Plan
 ) -> Iterator[_Table]:
     live, tables = dict(snapshot.live()), regrouped(history.tables)
-    successors = find_successors(snapshot.dataset, tables)
+    successors = find_successors(tables, reuses_names=snapshot.dataset.startswith(SQLMESH_DATASETS))
     for name, table in (tables | handed_over(successors, tables)).items():
         yield _Table(name, table, live.get(name), snapshot.families.get(name), successors.get(name))
     for name, shard in named_shards(snapshot, plan).items():
         family = snapshot.name_of(name)
-        states = with_row(shard_states(tables[family], name), state_row(shard, to_seconds(now)))
+        earlier = shard_states(tables[family], family, name)
+        states = with_row(earlier, state_row(shard, to_seconds(now)))
         alone = TableHistory(states, shard.type, int(states[0, SEEN]))
         alone.schema = tables[family].schema if shard is live[family] else None
         alone.slices = with_reading(None, snapshot.slices.get(name), to_seconds(now))

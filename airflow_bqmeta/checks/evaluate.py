@@ -29,6 +29,8 @@ from airflow_bqmeta.checks.recovery import with_recovery
 from airflow_bqmeta.checks.rows import judge_rows
 from airflow_bqmeta.checks.schema import judge_schemas
 from airflow_bqmeta.checks.targets import Batch, Judged, Target
+from airflow_bqmeta.checks.together import is_late, is_on_time
+from airflow_bqmeta.checks.twins import hand_over
 from airflow_bqmeta.checks.writers.naming import with_writer
 from airflow_bqmeta.checks.writers.scratch import spared
 from airflow_bqmeta.model.accounts import Account
@@ -127,6 +129,7 @@ def evaluate(
 
     `sources` has the inputs that were judged before, and gains those of these targets.
     """
+    hand_over(targets)
     batch, doubts = Batch(targets, scope, jobs), []
     failures: dict[Target, list[Finding]] = defaultdict(list)
     found: dict[Target, list[Finding]] = {target: [] for target in targets if target.is_asked}
@@ -150,17 +153,26 @@ def evaluate(
                 target.account = target.account._replace(lacks=left)
         own[:] = spared(own, target)
         prepare_for_grouping(own, target, batch)
-        if target.demands.needs_evidence and target.shows_data:
+        if target.shows_data:
             doubts.extend(_demand_evidence(target, own))
         _skip_what_could_not_fail(own)
 
     for moment in _moments(found, earlier):
         settle_in_order(moment, sources or Sources(scope.policy), finish)
-    return Evaluation(found, doubts)
+    return Evaluation(found, _that_matter(doubts, found))
+
+
+def _that_matter(doubts: list[Doubt], found: dict[Target, list[Finding]]) -> list[Doubt]:
+    """Where one table is enough and one is on time, the late ones need no closer look."""
+    if any(t.demands.may_be_late and any(map(is_on_time, own)) for t, own in found.items()):
+        return [doubt for doubt in doubts if not any(map(is_late, found[doubt.target]))]
+    return doubts
 
 
 def _demand_evidence(target: Target, findings: list[Finding]) -> list[Doubt]:
-    for finding in list(lack_of_evidence(target, findings)):
+    for finding in list(
+        lack_of_evidence(target, findings) if target.demands.needs_evidence else ()
+    ):
         add(findings, finding)
     return [Doubt(Read.LAST_WRITE, target)] if _rests_on_modified_time(target, findings) else []
 
@@ -235,6 +247,12 @@ def _left_in_doubt(finding: Finding, target: Target, error: str) -> Finding:
 
 
 def _rests_on_modified_time(target: Target, findings: list[Finding]) -> bool:
-    """Whether it would pass on a time that an edit of its labels may have set."""
+    """Whether it passes by what may be an edit, or misses a limit by what may be an update."""
+    demands = target.demands
+    if not (demands.needs_sure_write or demands.limits or demands.since):
+        return False
+    if any(map(is_late, findings)):
+        write = last_write(target)
+        return not (write.is_sure or write.may_be_edit)
     passes = all(finding.status is not Status.FAIL for finding in findings)
-    return passes and target.demands.needs_sure_write and not last_write(target).is_sure
+    return passes and demands.needs_sure_write and last_write(target).may_be_edit

@@ -69,7 +69,7 @@ def _joined(old: Lack, new: Lack) -> Lack:
 def _learns_lateness(target: Target) -> bool:
     demands = target.demands
     is_stated = demands.limits and demands.limits.replace_schedule
-    return bool(demands.late_check and not (is_stated or demands.leaves_lateness or demands.since))
+    return bool(demands.late_check and not (is_stated or demands.leaves_lateness))
 
 
 def _still_lacking(lack: Lack, target: Target, findings: list[Finding]) -> Lack | None:

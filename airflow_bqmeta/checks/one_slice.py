@@ -45,9 +45,10 @@ def _of_slice(target: Target, wanted: OneSlice, check: str) -> Finding:
         period, target.calendar.zone, target.ref, is_utc=slices.partitioning.is_utc
     )
     is_day = len(numbers) > 1
-    name = Period.DAY.words(numbers[0] // 24, now) if is_day else period.words(numbers[0], now)
+    day = Period.DAY.number(period.start(numbers[0]))
+    name = Period.DAY.words(day, now) if is_day else period.words(numbers[0], now)
     rows, least = target.rows_in(numbers), wanted.min_rows
-    observed = {"rows": rows, "partitions": [*map(period.id, numbers)]}
+    observed = {"rows": rows, "partitions": [*period.ids(numbers)]}
     message, expected = (
         f"{name} has {count(rows, 'row') if rows else 'no rows'}",
         {"min_rows": least},
@@ -79,7 +80,7 @@ def _compared(target: Target, numbers: range, has: str, observed: dict[str, obje
         target, numbers
     ):
         return target.finding(GROWTH, Status.OK, f"{has}, and is still filling", observed)
-    week = period.cycle * (7 if len(numbers) > 1 else 1)
+    week = 7 * len(numbers) if len(numbers) > 1 else period.cycle
     for step, slack in ((week, 0), (len(numbers), OTHER_WEEKDAYS)):
         sizes = slices.rows_of(np.array(numbers) + step * ALIKE[:, None]).sum(axis=1)
         if len(sizes := sizes[sizes > 0]) >= LEAST_ALIKE:

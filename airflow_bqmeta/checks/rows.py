@@ -44,7 +44,7 @@ def _too_few(target: Target, state: TableState, floor: Floor) -> Finding:
         message += f", and had {count(states[good[-1], ROWS], 'row')}"
         last_good = target.snapshot_before(states[good[-1] + 1, SEEN])
         cause, loss = Cause.TRUNCATED, last_good and Loss(last_good)
-    advice = "if that is right, give `min_rows=0`"
+    advice = if_empty_is_right(target)
     return target.finding(
         target.demands.rows_check,
         Status.FAIL,
@@ -56,6 +56,11 @@ def _too_few(target: Target, state: TableState, floor: Floor) -> Finding:
         loss=loss,
         progress=(rows,),
     )
+
+
+def if_empty_is_right(target: Target) -> str:
+    by_rule = "its rule `growth: {min_rows: 0}`"  # a gate with `match="any"` takes no `min_rows`
+    return f"if that is right, give {by_rule if target.demands.may_be_late else '`min_rows=0`'}"
 
 
 def is_often_empty(target: Target, *, named: bool) -> bool:
@@ -84,6 +89,6 @@ def full_state(target: Target) -> TableState | None:
     if due := due_slice(target, target.demands.limits):
         return target.shard_of_day(due)
     earlier = [shards[number] for number in sorted(shards) if number < newest]
-    filling = FILLING / (24 if target.period is Period.HOUR else 1)
+    filling = FILLING / (24 if target.period.digits > Period.DAY.digits else 1)
     fills = earlier and median((s.modified - s.created) / filling for s in earlier) > 1
     return earlier[-1] if fills and newest >= target.period.number(target.now) else target.live

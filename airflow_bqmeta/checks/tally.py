@@ -9,6 +9,7 @@ from airflow_bqmeta.checks.evaluate import Evaluation, evaluate
 from airflow_bqmeta.checks.load import failed_first_load
 from airflow_bqmeta.checks.recovery import dataset_recovery, shorten
 from airflow_bqmeta.checks.targets import Target, missing_target
+from airflow_bqmeta.checks.together import Together
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.findings import (
     ACCESS,
@@ -48,6 +49,7 @@ class Tally:
         self._named: set[TableRef] = set()
         self._absent: list[TableRef] = []
         self._has_family = False
+        self._together = Together(plan)
 
     def could_not_read(self, ref: TableRef, error: str, now: datetime) -> None:
         self._unread.append(ref)
@@ -83,7 +85,7 @@ class Tally:
         if snapshot.gone and findings:
             self._gone.add(snapshot.ref)
             findings = [_dataset_gone(snapshot.ref, dataset.history.facts, findings)]
-        self._result.add(findings)
+        self._result.add(self._together.take(findings, targets))
         judged = (t for t in targets if self._was_judged(t, evaluation.findings[t]))
         self._result.has_judged = self._result.has_judged or any(judged)
 
@@ -107,7 +109,7 @@ class Tally:
 
     def add_views(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            self._result.add([finding])
+            self._result.add(self._together.take([finding]))
             # That its tables are there says nothing of a view's data.
             is_of_data = finding.check != VIEW_CHECK or FRESHNESS not in self._plan.checks
             self._result.has_judged |= is_of_data and _was_looked_at(finding)
@@ -129,6 +131,7 @@ class Tally:
     def close(self, now: datetime) -> None:
         """After `add_missing`: what is said of the run as a whole."""
         now, gate, jobs = self._scope.calendar.local(now), self._plan.gate, self._jobs
+        self._result.add(self._together.findings(now))
         expects_family = self._has_family or any(own.family for own in self._scope.patterns)
         if gate and "shard" in gate.keys and self._result.tables and not expects_family:
             raise InputError("shard: none of these tables is a shard family. Leave `shard` out.")
@@ -216,7 +219,7 @@ def _was_looked_at(finding: Finding) -> bool:
 
 
 def _dataset_gone(ref: TableRef, facts: DatasetFacts, findings: list[Finding]) -> Finding:
-    recovery = dataset_recovery(ref, facts.location, findings)
+    recovery = None if facts.is_linked else dataset_recovery(ref, facts.location, findings)
     gone = replace(
         min(findings, key=lambda finding: finding.rank),
         ref=ref,

@@ -92,8 +92,9 @@ class Target:
         if not self.family:
             return None
         shards, newest = self.family.shards, self.family.newest_number
-        numbers = reversed(self.period.numbers_in(day))
-        return next((shards[n] for n in numbers if n in shards and n <= newest), None)
+        numbers = self.period.numbers_in(day)
+        number = max((n for n in shards if n in numbers and n <= newest), default=None)
+        return None if number is None else shards[number]
 
     @property
     def has_partitions(self) -> bool:

@@ -40,7 +40,7 @@ _IN_OTHER_MODULES = {
     "snapshot": "check",
     "watchdog": "run",
     **dict.fromkeys(("mute", "unmute", "accept"), "actions"),
-    **dict.fromkeys(("freshness", "config"), "tblmonit"),
+    "freshness": "tblmonit",
 }
 _LEADING_FLAGS = ("--config", "-v", "--verbose", "--debug")
 # The BigQuery client imports these when it finds them. We use none.

@@ -33,6 +33,11 @@ from airflow_bqmeta.policy.plan import Plan
     help="With --tables: each table must have at least N rows.",
 )
 @click.option("--partition", metavar="DATE", help="With --tables: judge only this period.")
+@click.option(
+    "--match",
+    type=click.Choice(["all", "any"], case_sensitive=False),
+    help="With --tables: with any, one table that is on time is enough.  [default: all]",
+)
 @all_option
 @common_options
 def check(
@@ -41,20 +46,26 @@ def check(
     tables: Sequence[str],
     min_rows: int | None,
     partition: str | None,
+    match: str | None,
     show_all: bool,
 ) -> None:
     """Check the tables as they are now. This writes nothing.
 
     With --tables it is a gate: it ignores mutes, and does not pass what it cannot judge.
     """
-    if (min_rows is not None or partition) and not tables:
-        raise click.UsageError("--min-rows and --partition apply only with --tables. Name them.")
-    asked = Arguments(tables=tables or None, partition=partition)
+    if (min_rows is not None or partition or match) and not tables:
+        raise click.UsageError(
+            "--min-rows, --partition and --match apply only with --tables. Name them."
+        )
+    asked = Arguments(tables=tables or None, partition=partition, min_rows=min_rows, match=match)
+    matches_any = asked.matches_any()
     with options.session() as session:
         if tables:
             state = AlertState(session.now, session.policy)
             state.mutes = []  # not even `maintenance` opens a gate
-            gate = GateArguments(min_rows=min_rows, partition=asked.period())
+            gate = GateArguments(
+                min_rows=min_rows, partition=asked.period(), matches_any=matches_any
+            )
             plan = Plan(session.policy, checks, asked.patterns, gate)
         else:
             state = EventLog(session).read_before_checks()

@@ -1,4 +1,4 @@
-"""`bqmeta freshness` and `config`, with the flags and exit codes of tblmonit."""
+"""`bqmeta freshness`, `config expand` and `config convert`, with the flags of tblmonit."""
 
 import logging
 import sys
@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from airflow_bqmeta.app.policies import load_table_list, load_zone, policy_schema
+from airflow_bqmeta.app.policies import load_table_list, load_zone
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.tblmonit import check_list, expand_list
 from airflow_bqmeta.cli import EXIT_FAILED, EXIT_UNKNOWN
@@ -100,13 +100,7 @@ def freshness(
     sys.exit(EXIT_UNKNOWN if result.counts[Status.UNKNOWN] else 0)
 
 
-@click.group()
-@shared_flags
-def config() -> None:
-    """Expand or convert a tblmonit file, or print the policy's JSON Schema."""
-
-
-@config.command()
+@click.command()
 @file_argument
 @shared_flags
 def expand(file: Path) -> None:
@@ -119,7 +113,7 @@ def expand(file: Path) -> None:
     click.echo(to_toml(entries), nl=False)
 
 
-@config.command()
+@click.command()
 @file_argument
 @shared_flags
 def convert(file: Path) -> None:
@@ -128,9 +122,3 @@ def convert(file: Path) -> None:
     if not zone.key:
         raise InputError("This system's time zone has no name. Give one with --timezone.")
     click.echo(to_yaml(tables, zone.key), nl=False)
-
-
-@config.command()
-def schema() -> None:
-    """Print the policy's JSON Schema, for an editor."""
-    click.echo(policy_schema(), nl=False)

@@ -14,7 +14,8 @@ _NO_WRITE = (Cause.STALLED, Cause.GONE, Cause.EXPIRING)
 
 def add_lineage(findings: list[Finding], graph: Graph) -> None:
     """Tell each failure what lies before it and after it, by jobs, by dbt and by views."""
-    if any(finding.status is Status.FAIL for finding in findings):
+    if failing := {finding.ref for finding in findings if finding.status is Status.FAIL}:
+        graph.follow_wildcards(failing)
         name_causes(findings, graph.users, graph.jobs.writers)
         graph.name_reach(findings)
 

@@ -10,7 +10,7 @@ from airflow_bqmeta.lineage.graph import Inputs, Users, built_from
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.json_types import Json
-from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.names import TableRef, is_under
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.policy.scope import Scope
 
@@ -73,6 +73,16 @@ class Graph:
         self.scope, self.views, self.jobs, self.gone = scope, views, jobs, gone
         self._manifests = scope.policy.manifests
         self._graphs = [views, jobs.lineage.reads, *(own.inputs for own in self._manifests)]
+
+    def follow_wildcards(self, tables: Collection[TableRef]) -> None:
+        """Before any other use: a model on the source `costs_*` reads those of these under it."""
+        for manifest in self._manifests:
+            wildcards = {r for own in manifest.inputs.values() for r in own if "*" in r.table}
+            under = {own: [t for t in tables if is_under(t, own)] for own in wildcards}
+            inputs = manifest.inputs.items() if any(under.values()) else ()
+            self._graphs.append(
+                {m: [t for r in own for t in under.get(r, ())] for m, own in inputs}
+            )
 
     @cached_property
     def users(self) -> Users:

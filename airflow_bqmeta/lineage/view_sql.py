@@ -4,45 +4,63 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
+from airflow_bqmeta.lineage.sql_words import sources_in
 from airflow_bqmeta.model.names import DATASET_ID, PROJECT_ID, TableRef
 
 _UNPARSED = "has SQL that could not be parsed"
 _CALLS = "reads from a table function, whose tables cannot be seen"
 
 
-def tables_read(sql: str, project: str) -> tuple[tuple[TableRef, ...], str | None]:
-    """Also returns why the list may be incomplete. The parser's error is hidden: it quotes SQL."""
+class Named(NamedTuple):
+    tables: tuple[TableRef, ...] = ()
+    problem: str | None = None  # why the list may be incomplete
+    guesses: tuple[TableRef, ...] = ()  # those of them that count only if they exist
+
+
+def tables_read(sql: str, project: str) -> Named:
+    """The parser's error is hidden, since it quotes SQL."""
     import sqlglot
     from sqlglot import exp
 
     if not sql:  # the owner of a shared view can hide it
-        return (), None
+        return Named()
     try:
         tree = sqlglot.parse_one(sql, "bigquery")
-    except sqlglot.errors.ParseError as error:
-        line = error.errors[0].get("line") if error.errors else None
-        return (), f"{_UNPARSED}, at line {line}" if line else _UNPARSED
     except Exception:  # on SQL that it does not know, the parser can fail in any way
-        return (), _UNPARSED
+        tree = None
     if not isinstance(tree, exp.Query):
-        return (), _UNPARSED
-    refs, problem = set(), None
+        return _by_words(sql, project)
+    names, problem = [], None
     for table in tree.find_all(exp.Table):
+        name = ".".join(part.name for part in table.parts)
         if any(map(_is_call, (table, table.find_ancestor(exp.Table)))):
             problem = _CALLS
-            continue
-        *owner, name = ".".join(part.name for part in table.parts).split(".")
+        elif not _is_array(table, name.partition(".")[0]):
+            names.append(name)
+    refs, is_sound = _refs(names, project)
+    return Named(refs, problem if is_sound else _UNPARSED)
+
+
+def _by_words(sql: str, project: str) -> Named:
+    sources = sources_in(sql)
+    refs, is_sound = _refs([own.name for own in sources if not own.is_call], project)
+    sure, _ = _refs([own.name for own in sources if not own.may_be_column], project)
+    problem = _CALLS if any(own.is_call for own in sources) else None if refs else _UNPARSED
+    guesses = tuple(ref for ref in refs if ref not in sure)
+    return Named(refs, problem if is_sound else _UNPARSED, guesses)
+
+
+def _refs(names: list[str], project: str) -> tuple[tuple[TableRef, ...], bool]:
+    """Also whether each had a valid project and dataset."""
+    refs = set()
+    for *owner, name in (name.split(".") for name in names):
         is_catalog = name.startswith("__TABLES") or "INFORMATION_SCHEMA" in map(str.upper, owner)
-        if not owner or is_catalog or _is_array(table, owner[0]):  # a lone name is a WITH query's
-            continue
-        ref = TableRef(".".join(owner[:-1]) or project, owner[-1], name)
-        if PROJECT_ID.fullmatch(ref.project) and DATASET_ID.fullmatch(ref.dataset):
-            refs.add(ref)
-        else:
-            problem = _UNPARSED
-    return tuple(sorted(refs)), problem
+        if owner and not is_catalog:  # a lone name is a WITH query's
+            refs.add(TableRef(".".join(owner[:-1]) or project, owner[-1], name))
+    valid = [r for r in refs if PROJECT_ID.fullmatch(r.project) and DATASET_ID.fullmatch(r.dataset)]
+    return tuple(sorted(valid)), len(valid) == len(refs)
 
 
 def _is_call(table: Any) -> bool:

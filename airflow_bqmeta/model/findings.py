@@ -254,10 +254,18 @@ _WORST_FIRST = (Status.FAIL, Status.UNKNOWN, Status.LEARNING, Status.OK, Status.
 def gravest(findings: Iterable[Finding]) -> Finding:
     """Of findings on one table. Between equals, the first."""
 
-    def gravity(f: Finding) -> tuple[bool, bool, bool, bool, Grade]:
+    def gravity(f: Finding) -> tuple[bool, bool, bool, bool, Grade, bool]:
         is_error = f.is_problem and f.severity == "error"
         grade = f.grade if f.is_problem else Grade.UNUSUAL
-        return is_error, f.is_sure_failure, f.status is Status.UNKNOWN, f.is_problem, grade
+        is_worse = f.is_problem and f.cause is not Cause.STALLED  # than being late
+        return (
+            is_error,
+            f.is_sure_failure,
+            f.status is Status.UNKNOWN,
+            f.is_problem,
+            grade,
+            is_worse,
+        )
 
     return max(findings, key=gravity)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 from airflow_bqmeta.model.errors import InputError
-from airflow_bqmeta.model.shards import is_family
+from airflow_bqmeta.model.shards import is_family, stem_of
 
 # In the history's dataset.
 OWN_TABLE = re.compile(
@@ -46,6 +46,14 @@ class TableRef(NamedTuple):
             if self.table != "*" and not is_family(self.table):
                 query |= {"t": self.table, "page": "table"}
         return f"https://console.cloud.google.com/bigquery?{urlencode(query, quote_via=quote)}"
+
+
+def is_under(ref: TableRef, wildcard: TableRef) -> bool:
+    """Whether a query on the wildcard reads it. `events_2026*` reads shards of `events_*`."""
+    name, prefix = ref.table, wildcard.table.removesuffix("*")
+    if ref[:2] != wildcard[:2] or name.startswith(prefix):
+        return ref[:2] == wildcard[:2]
+    return is_family(name) and bool(re.fullmatch(rf"{re.escape(stem_of(name))}\d[\dT_-]*", prefix))
 
 
 def split_name(name: str) -> tuple[str | None, str, str]:

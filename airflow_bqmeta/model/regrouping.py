@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from airflow_bqmeta.model.history import TableHistory, table_state
-from airflow_bqmeta.model.shards import family_name, period_of, shard_of
+from airflow_bqmeta.model.shards import number_in, period_of, readings
 from airflow_bqmeta.model.slices import Partitioning, Slices
 from airflow_bqmeta.model.snapshots import Snapshot, gathered
 from airflow_bqmeta.model.states import CREATED, INFERRED, ROWS, SEEN, SIZE, SLICE, States
@@ -22,29 +22,29 @@ def regrouped(stored: Mapping[str, TableHistory]) -> dict[str, TableHistory]:
     tables = dict(stored)
     dated: dict[str, dict[str, TableHistory]] = defaultdict(dict)
     for name, table in stored.items():
-        if name[-1].isdigit() and (family := family_name(name)) != name:
-            dated[family][name] = table
+        if families := [own.family for own in readings(name) if own.number is not None]:
+            dated[next((own for own in families if own in stored), families[0])][name] = table
     for name, own in dated.items():
         if any(shard.gone_at is None for shard in own.values()):
             if known := tables.pop(name, None):
-                tables |= {shard: _after_family(known, shard, own[shard]) for shard in own}
+                tables |= {s: _after_family(shard_states(known, name, s), own[s]) for s in own}
         elif known := tables.get(name) or _dropped_family(name, own):
-            tables[name] = _with_first_shards(known, {shard: tables.pop(shard) for shard in own})
+            first = {number_in(name, shard): tables.pop(shard) for shard in own}
+            tables[name] = _with_first_shards(known, first)
     return tables
 
 
-def shard_states(family: TableHistory, shard: str) -> States:
+def shard_states(family: TableHistory, name: str, shard: str) -> States:
     """What the family's slices know of one shard, as the states of a plain table."""
-    dated = shard_of(shard)
-    assert family.slices and dated
-    states = family.slices.states[family.slices.states[:, SLICE] == dated.number]
+    assert family.slices
+    states = family.slices.states[family.slices.states[:, SLICE] == number_in(name, shard)]
     own: States = states[states[:, CREATED] > 0]
     own[:, SLICE] = 0
     return own
 
 
-def _after_family(family: TableHistory, name: str, table: TableHistory) -> TableHistory:
-    states = np.concatenate((shard_states(family, name), table.states))
+def _after_family(earlier: States, table: TableHistory) -> TableHistory:
+    states = np.concatenate((earlier, table.states))
     states = states[states[:, SEEN].argsort(kind="stable")]
     is_new = np.append(True, (np.diff(states[:, SEEN + 1 : SLICE], axis=0) != 0).any(axis=1))
     since = min(table.present_since, int(states[0, SEEN]))
@@ -68,16 +68,17 @@ def _dropped_family(name: str, shards: Mapping[str, TableHistory]) -> TableHisto
     )
 
 
-def _with_first_shards(family: TableHistory, first: Mapping[str, TableHistory]) -> TableHistory:
+def _with_first_shards(
+    family: TableHistory, first: Mapping[int | None, TableHistory]
+) -> TableHistory:
     assert family.slices
     parts, kept = [], set(family.slices.latest[:, SLICE].tolist())
-    for name, table in first.items():
-        states, shard = table.states[table.states[:, INFERRED] == 0], shard_of(name)
-        assert shard
-        if table.gone_at not in (None, family.gone_at) and shard.number not in kept:
+    for number, table in first.items():
+        states = table.states[table.states[:, INFERRED] == 0]
+        if table.gone_at not in (None, family.gone_at) and number not in kept:
             states = np.concatenate((states, states[-1:]))
             states[-1, [SEEN, ROWS, SIZE, CREATED]] = table.gone_at or 0, 0, 0, 0
-        states[:, SLICE] = shard.number
+        states[:, SLICE] = number
         parts.append(states)
     states = np.concatenate((*parts, family.slices.states))
     slices = replace(family.slices, states=states[np.lexsort(states[:, [SLICE, SEEN]].T)], memo={})

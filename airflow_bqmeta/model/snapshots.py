@@ -1,9 +1,10 @@
 """Snapshots: what one reading of a dataset saw, and each table's state in it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,14 @@ from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.schemas import Columns, SchemaRecord
-from airflow_bqmeta.model.shards import RECENT_SHARDS, date_format, family_name, period_of, shard_of
+from airflow_bqmeta.model.shards import (
+    RECENT_SHARDS,
+    UNIXTIME,
+    date_format,
+    family_name,
+    period_of,
+    readings,
+)
 from airflow_bqmeta.model.slices import (
     EARLIEST_SLICE,
     Partitioning,
@@ -30,6 +38,7 @@ TABLE, VIEW = "TABLE", "VIEW"
 FAR_AHEAD = timedelta(days=90)
 MOST_STRAYS = 30
 NEAR = timedelta(days=366)  # between a shard's date and its write
+SAME_DAY = timedelta(days=2)  # in any zone
 LEGACY_TYPES = {"1": TABLE, "2": VIEW, "3": "EXTERNAL"}  # the codes of `__TABLES__`
 
 
@@ -173,9 +182,10 @@ class Snapshot:
 
     def shard_in(self, table_id: str) -> tuple[str, int] | None:
         """Its family and number, if it is a shard here."""
-        family, number = shard_of(table_id) or ("", None)
-        is_shard = family.endswith("*") or family in self.families
-        return (family, number) if is_shard and number is not None else None
+        for family, number in readings(table_id):
+            if number is not None and (family.endswith("*") or family in self.families):
+                return family, number
+        return None
 
     def name_of(self, table_id: str) -> str:
         """The name that findings use: a shard's is its family's."""
@@ -220,21 +230,28 @@ def fold(project: str, dataset: str, states: Iterable[TableState]) -> Snapshot:
 
 def gathered(snapshot: Snapshot, earlier: Collection[str] = ()) -> Snapshot:
     """With the families of the other date formats too. Those need two tables, now or `earlier`."""
-    dated: dict[str, dict[int | None, TableState]] = defaultdict(dict)
-    for name in (name for name in snapshot.tables if name[-1].isdigit()):
-        if (shard := shard_of(name)) and not shard.family.endswith("*"):
-            dated[shard.family][shard.number] = snapshot.tables[name]
-    past = {family_name(name) for name in earlier if dated and name not in snapshot.tables}
-    families = {
-        name: Family(len(own), 0, 0, _in_order(own), len(own), period_of(name))
-        for name, own in dated.items()
-        if (len(own) > 1 or name in past) and not _are_ids(name, own)
-    }
+    dated: dict[str, dict[int, TableState]] = defaultdict(dict)
+    undated: Counter[str] = Counter()  # tables whose digits have the shape of a date, but are none
+    for name, state in snapshot.tables.items():
+        for family, number in readings(name):
+            if number is None:
+                undated[family] += 1
+            elif not family.endswith("*"):
+                dated[family][number] = state
+    gone = (name for name in earlier if dated and name not in snapshot.tables)
+    past = {family for name in gone for family in (name, *(s.family for s in readings(name)))}
+    found = [n for n, own in dated.items() if len(own) > 1 or n in past]
+    found = [name for name in found if not _are_ids(name, dated[name], undated[name])]
+    families, shards = {}, set[str]()
+    # Where names can be read in two ways, the dates that fit the most tables and writes win.
+    for name in sorted(found, key=lambda n: (-len(dated[n]), median_low(_lags(n, dated[n])))):
+        own = dict(sorted(dated[name].items()))
+        if shards.isdisjoint(ids := [state.table_id for state in own.values()]):
+            shards.update(ids)
+            families[name] = Family(len(own), 0, 0, own, len(own), period_of(name))
+            families[name].add_up()
     if not families:
         return snapshot
-    for family in families.values():
-        family.add_up()
-    shards = {state.table_id for family in families.values() for state in family.shards.values()}
     tables = {name: state for name, state in snapshot.tables.items() if name not in shards}
     newest = {family.newest.table_id: name for name, family in families.items()}
     return replace(
@@ -246,17 +263,22 @@ def gathered(snapshot: Snapshot, earlier: Collection[str] = ()) -> Snapshot:
     )
 
 
-def _in_order(tables: Mapping[int | None, TableState]) -> dict[int, TableState]:
-    return {number: tables[number] for number in sorted(n for n in tables if n is not None)}
+def _lags(family: str, shards: Mapping[int, TableState]) -> list[timedelta]:
+    """How far each one's last write lies from its date."""
+    start = period_of(family).start
+    return [abs(own.modified.replace(tzinfo=None) - start(n)) for n, own in shards.items()]
 
 
-def _are_ids(family: str, tables: Mapping[int | None, TableState]) -> bool:
+def _are_ids(family: str, shards: Mapping[int, TableState], undated: int) -> bool:
     """`customer_202401` is an id beside `customer_202413`, or if it is written years later."""
-    period, shards = period_of(family), _in_order(tables)
-    if not (date_format(family) or "").isalpha():  # nobody writes an id as 2024_01
-        return not shards
-    lags = (period.start(n) - own.modified.replace(tzinfo=None) for n, own in shards.items())
-    return None in tables or all(abs(lag) > NEAR for lag in lags)
+    spelling, lags = date_format(family) or "", _lags(family, shards)
+    if spelling == "YYYY":  # so few digits are dates only if each table rests after its year
+        return max(lags) > NEAR + FAR_AHEAD
+    if spelling == UNIXTIME:
+        return median_low(lags) > SAME_DAY
+    if spelling.isalpha():
+        return bool(undated) or min(lags) > NEAR
+    return 10 * undated > len(shards)  # nobody writes an id as 2024_01, but a week may be
 
 
 class SnapshotSet(NamedTuple):

@@ -33,14 +33,18 @@ class ViewRecord(NamedTuple):
     reads: tuple[TableRef, ...] = ()
     problem: str | None = None  # why it may read others too
     refresh: Refresh | None = None
+    guesses: tuple[TableRef, ...] = ()  # those of `reads` that may be columns, as `o.items` is
 
     def to_json(self) -> dict[str, Any]:
         refresh = self.refresh and self.refresh._asdict()
-        return {**self._asdict(), "reads": [*map(str, self.reads)], "refresh": refresh}
+        names = {"reads": [*map(str, self.reads)], "guesses": [*map(str, self.guesses)]}
+        return {**self._asdict(), **names, "refresh": refresh}
 
     @classmethod
     def from_json(cls, item: dict[str, Any]) -> ViewRecord:
-        reads, refresh = tuple(map(TableRef.parse, item["reads"])), item.get("refresh")
-        if refresh is not None:
+        reads, guesses = (tuple(map(TableRef.parse, item.get(k, ()))) for k in ("reads", "guesses"))
+        if (refresh := item.get("refresh")) is not None:
             refresh = Refresh(**{key: refresh[key] for key in Refresh._fields if key in refresh})
-        return cls(item["at"], item["version"], item["digest"], reads, item.get("problem"), refresh)
+        if (problem := item.get("problem")) and "guesses" not in item:  # its words were never tried
+            return cls(item["at"], 0, "", reads, problem, refresh)
+        return cls(item["at"], item["version"], item["digest"], reads, problem, refresh, guesses)

@@ -9,11 +9,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.states import ROWS, SEEN, States
+from airflow_bqmeta.model.shards import family_name, is_family
+from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, States
+from airflow_bqmeta.model.time import DAY
 
 _HEX = "[0-9a-f]{32}"
 _UUID = "[0-9a-f]{8}(?:[_-][0-9a-f]{4}){3}[_-][0-9a-f]{12}"
 _ANY = ".+"
+_RANDOM = re.compile(f"[a-f][0-9a-f]{{19,}}|{_HEX}|{_UUID}")
+_RECOVERED = re.compile("recovered_(.+)|(.+)_recovered")
 
 BUFFER, TEMPORARY, CACHE = "load buffer", "temporary table", "cache table"
 REJECTS, FAILURES = "log of rejected rows", "list of test failures"
@@ -74,13 +78,6 @@ WORKING_TABLES = (
         "Airbyte", BUFFER, "raw.orders_airbyte_tmp", "(?P<real>.+)_(?:airbyte_tmp|ab_soft_reset)"
     ),
     WorkingTable(
-        "Airbyte",
-        BUFFER,
-        "airbyte_internal.raworders<hex>",
-        rf"(?!.*_raw__+stream_)\w+{_HEX}",
-        "airbyte_internal",
-    ),
-    WorkingTable(
         "Airbyte", TEMPORARY, "_airbyte_raw.orders_stg", ".+_(?:stg|ab[123])", "_airbyte_.+"
     ),
     WorkingTable(
@@ -108,18 +105,6 @@ WORKING_TABLES = (
         f"LOAD_(?:TEMP|REHEARSAL)_(?:{_UUID}|[0-9a-f]{{24}})_(?P<real>.+)",
     ),
     WorkingTable(
-        "Beam",
-        BUFFER,
-        "raw.beam_bq_job_LOAD_orders_<hex>",
-        f"(?:beam_bq_job_(?:TEMP_TABLE_)?LOAD_.+|beam_load_.+_{_HEX}.*)",
-    ),
-    WorkingTable(
-        "Beam",
-        CACHE,
-        "beam_temp_dataset_<hex>.beam_temp_table_<hex>",
-        f"(?:beam_)?temp_table_{_HEX}|temp_table_beam_bq_job_QUERY_.+",
-    ),
-    WorkingTable(
         "Beam", REJECTS, "raw.orders_error_records", "(?P<of>.+)_error_records", beside="{of}"
     ),
     WorkingTable(
@@ -128,7 +113,37 @@ WORKING_TABLES = (
         "raw.orders_tmp_0_<uuid>_1786939200000",
         rf"(?P<real>.+)_tmp_\d+_{_UUID}_\d{{13}}",
     ),
-    WorkingTable("Spark", CACHE, "work._bqc_<hex>", "_(?:bqc|sbc)_[0-9a-f]{20,32}"),
+    WorkingTable(
+        "Snowplow",
+        TEMPORARY,
+        "scratch.snowplow_web_sessions_this_run",
+        ".+_this_run(?:_limits)?|snowplow_.+_new_event_limits",
+    ),
+    WorkingTable(
+        "Snowplow",
+        REJECTS,
+        "manifest.snowplow_web_base_quarantined_sessions",
+        "snowplow_.+_quarantined_sessions",
+    ),
+    WorkingTable(
+        "Elementary",
+        TEMPORARY,
+        "elementary.test_3f9a0c41be_volume_anomalies_orders__metrics",
+        r"test_[0-9a-f]{10}_.+__\w+|.+__tmp_\d{17,20}",
+    ),
+    WorkingTable("RudderStack", REJECTS, "app.rudder_discards", "rudder_discards(?:_view)?"),
+    WorkingTable(
+        "RudderStack",
+        BUFFER,
+        "app.rudder_staging_users_<hex>",
+        rf"rudder_staging_(?P<real>.+)_(?:{_HEX}|{_UUID})",
+    ),
+    WorkingTable(
+        "dead-letter queues",
+        REJECTS,
+        "raw.orders_dlq",
+        "(?i:(?:.+[_-])?(?:dlq|dead[_-]?letters?)(?:[_-].+)?)",
+    ),
     WorkingTable(
         "Looker",
         CACHE,
@@ -158,6 +173,21 @@ def is_staging_buffer(dataset: str, states: States, snapshot_times: States) -> b
     seen = snapshot_times.searchsorted([*states[:, SEEN], snapshot_times[-1] + 1])
     sightings = (seen[1:] - seen[:-1])[: filled[-1] + 1]
     return bool(sightings.sum() > 2 * sightings[filled].sum())
+
+
+def made_for_one_use(name: str, states: States, neighbours: Container[str]) -> str | None:
+    """What it is, if its name says so and it is not written again, as `recovered_carts` is."""
+    copy = _RECOVERED.fullmatch(name) if "recovered" in name else None
+    if not (copy or (len(name) > 20 and _RANDOM.search(name))):
+        return None
+    if not is_family(name) and states[-1, MODIFIED] - states[0, MODIFIED] >= DAY / 2:
+        return None
+    if not copy:
+        return None if is_family(name) else "a temporary table, as it has a random name"
+    original = copy[1] or copy[2]
+    # The copy of a shard or of a partition has a date in its name.
+    names = original, family_name(original), re.sub(r"_\d{4,10}$|_\*$", "", original)
+    return "a copy that a recovery statement made" if any(n in neighbours for n in names) else None
 
 
 def is_working_dataset(dataset: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from airflow_bqmeta.policy.document import TASK_ARGUMENTS, KeyPath, read_policy
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.period_asked import PeriodAsked
 from airflow_bqmeta.policy.policy import Policy
-from airflow_bqmeta.policy.values import as_list, parse_instant
+from airflow_bqmeta.policy.values import as_list, parse_duration, parse_instant
 
 Load = Callable[[Path], Policy]
 
@@ -45,6 +45,8 @@ class Arguments:
     since: Any = None
     partition: Any = None
     min_rows: Any = None  # that each table must hold
+    match: Any = None
+    settle: Any = None
     is_mapped: bool = False
     turns_on: bool = False  # for a check that is off by default
     dag_zone: str | None = None  # for a policy that names none
@@ -61,6 +63,8 @@ class Arguments:
             since=_literal(self.since),
             min_rows=_literal(self.min_rows),
             partition=_literal(self.partition),
+            match=_literal(self.match),
+            settle=_literal(self.settle),
             dag_zone=None,
         )
         if not is_template(self.config) and not isinstance(self.config, _CONFIG_TYPES):
@@ -69,6 +73,8 @@ class Arguments:
         known.since_in(policy)
         known.least_rows()
         known.period()
+        known.settling()
+        replace(self, match=known.match).matches_any()  # a template in `partition` counts too
         is_whole = self.config is known.config and not is_template([self.tables, self.keys])
         refuse_idle(self.given, known.given, known.patterns, policy if is_whole else None)
         if known.keys.get("projects") is not None:
@@ -103,9 +109,35 @@ class Arguments:
         """`policy` is the one that these arguments have made, so their rule is its last."""
         severity = policy.rules[-1].severity if "severity" in self.given else None
         keys = [key for key in self.given if key in self.limits]
-        return GateArguments(
+        gate = GateArguments(
             keys, severity, self.least_rows(), self.since_in(policy), self.period()
         )
+        return gate._replace(matches_any=self.matches_any())
+
+    def matches_any(self) -> bool:
+        match = "all" if self.match is None else str(self.match).strip().lower()
+        if match not in ("all", "any"):
+            raise InputError(f'match: {self.match!r} is not allowed. Give "all" or "any".')
+        of_each = {"partition": self.given.get("partition"), "min_rows": self.min_rows}
+        for key in _given(of_each) if match == "any" else ():
+            raise InputError(
+                f'match: "any" lets tables stay as they are, and `{key}` demands rows of each. '
+                f"Give `{key}` to a second gate, on the tables that must have them."
+            )
+        return match == "any"
+
+    def settling(self) -> timedelta | None:
+        try:
+            settle = None if self.settle is None else parse_duration(self.settle)
+        except InputError as error:
+            raise InputError(f"settle: {error}") from None
+        max_age = self.limits.get("max_age")
+        if settle and max_age is not None and settle >= parse_duration(max_age):
+            raise InputError(
+                "settle: a table that has rested so long is older than `max_age`, so the wait "
+                "would never end. Make `settle` the shorter one."
+            )
+        return settle
 
     def since_in(self, policy: Policy) -> datetime | None:
         try:

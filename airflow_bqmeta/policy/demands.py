@@ -18,6 +18,7 @@ class Wait(NamedTuple):
     new_rows: int | None = None  # None waits for any write
     age_is_enough: bool = False  # `max_age` stands in for the period
     counts: Mapping[str, StartingCount] = {}
+    settle: timedelta | None = None  # also until none of its tables has been written for so long
 
 
 class GateArguments(NamedTuple):
@@ -28,6 +29,7 @@ class GateArguments(NamedTuple):
     partition: PeriodAsked | None = None
     wait: Wait | None = None
     reports_stalls: bool = True  # or another task reports the late and the missing tables
+    matches_any: bool = False  # one table that is on time is enough
 
 
 class Limits(NamedTuple):
@@ -95,6 +97,7 @@ class Demands:
     # When it was written.
     late_check: str | None = None  # the check that reports lateness
     leaves_lateness: bool = False  # to another task, except for `since`
+    may_be_late: bool = False  # if another table of its gate, or behind it, is on time
     limits: Limits | None = None
     since: datetime | None = None  # a write at or after this time
     new_rows: NewRows | None = None
@@ -139,4 +142,6 @@ class Demands:
 
     @property
     def needs_slices(self) -> bool:
-        return self.needs_listing
+        """They also tell a load from a write to old slices."""
+        counts_loads = self.limits and self.settings.freshness.require_change is not False
+        return self.needs_listing or bool(counts_loads)

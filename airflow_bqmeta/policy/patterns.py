@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef, split_name
-from airflow_bqmeta.model.shards import family_name, is_family, stem_of
+from airflow_bqmeta.model.shards import is_family, number_in, stem_of
 from airflow_bqmeta.policy.regexes import MAX_PATTERN_LENGTH, Regex, RegexSet
 
 T = TypeVar("T")
@@ -89,8 +89,8 @@ class Pattern:
             return True
         if self._regex:
             return any(map(self._regex.matches, (f"{ref.dataset}.{ref.table}", str(ref))))
-        is_taken = self._table(ref.table) or (self.family and family_name(ref.table) == self.family)
-        return bool(is_taken) and self.reaches(ref.project, ref.dataset)
+        is_shard = self.family and number_in(self.family, ref.table) is not None
+        return bool(is_shard or self._table(ref.table)) and self.reaches(ref.project, ref.dataset)
 
 
 class PatternIndex(Generic[T]):

@@ -9,6 +9,8 @@ from airflow_bqmeta.model.periods import Period
 
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 _EXAMPLES = {
+    Period.SECOND: "2026-08-17",
+    Period.MINUTE: "2026-08-17",
     Period.HOUR: "2026-08-17T04",
     Period.DAY: "2026-08-17",
     Period.MONTH: "2026-08",
@@ -29,7 +31,7 @@ class PeriodAsked(NamedTuple):
             return cls(text.lower(), None, Period.DAY)
         parts = _AS_ID.fullmatch(text)
         digits = "".join(part.zfill(2) for part in parts.groups() if part) if parts else text
-        if found := Period.of_id(digits):
+        if len(digits) <= Period.HOUR.digits and (found := Period.of_id(digits)):
             return cls(text, found[1], found[0])
         try:
             if ":" in text:
@@ -59,7 +61,6 @@ class PeriodAsked(NamedTuple):
                 f"partition: {self.text!r} does not fit {table}, which has a partition for each "
                 f"{period.name.lower()}. Write it like {_EXAMPLES[period]}."
             )
-        first = period.number(wall)
-        return range(
-            first, first + (24 if (self.period, period) == (Period.DAY, Period.HOUR) else 1)
-        )
+        if self.period is Period.DAY:
+            return period.numbers_in(wall.date())
+        return range(period.number(wall), period.number(wall) + 1)

@@ -187,6 +187,7 @@ def _at_gate(own: Demands, gate: GateArguments, asked: Sequence[str], now: datet
         own,
         late_check=reporters[0],
         since=gate.since,
+        may_be_late=gate.matches_any,
         needs_sure_write=bool(gate.since or gate.wait or has_limit),
         rows_check=reporters[-1],
         floors=tuple(floors),

@@ -207,6 +207,12 @@ class Policy(Section):
         read += (ref for own in manifests for exposure in own.exposures for ref in exposure.reads)
         return dict.fromkeys(read, False) | {ref: True for own in manifests for ref in own.inputs}
 
+    @cached_property
+    def dbt_wildcards(self) -> list[Pattern]:
+        """The sources with a limit whose name ends in `*`."""
+        limited = (rule for rule in self.dbt_rules if rule.freshness.has_limit)
+        return [pattern for rule in limited for pattern in rule.tables if "*" in pattern.table]
+
     def skips_dataset(self, project: str, dataset: str) -> bool:
         """Those that are excluded whole are not even read."""
         if (project, dataset) not in self._skipped:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.names import TableRef, is_under
 from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.snapshots import TABLE, VIEW
 from airflow_bqmeta.model.wording import count, listed
@@ -24,6 +24,8 @@ def notes_on(manifest: Manifest, policy: Policy, types: Mapping[TableRef, str]) 
         return [ref for ref in refs if ref.project in policy.projects and not policy.excludes(ref)]
 
     def is_missing(ref: TableRef) -> bool:
+        if ref.table.endswith("*"):
+            return not any(is_under(own, ref) for own in types)
         return ref not in types and ref._replace(table=family_name(ref.table)) not in types
 
     limited, models = watched(manifest.limited), watched(manifest.inputs)
@@ -33,7 +35,7 @@ def notes_on(manifest: Manifest, policy: Policy, types: Mapping[TableRef, str]) 
         "no metadata tells how new an external table is, so these limits are not checked": [
             ref for ref in limited if types.get(ref, TABLE) not in (TABLE, VIEW)
         ],
-        "these wildcards name no shard family, so their limits are not checked": [
+        "these wildcards match no table, so their limits are not checked": [
             ref for ref in limited if "*" in ref.table and is_missing(ref)
         ],
         "these models are not in the warehouse, so the manifest may not come from your production "

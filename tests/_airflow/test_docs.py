@@ -59,6 +59,23 @@ def test_one_run_of_the_watchers_example_takes_all_the_changes_that_wait(airflow
     assert Serializer.from_dict(Serializer.to_dict(dag)).timetable.batch_asset_events
 
 
+@pytest.mark.parametrize("builds", [True, False])
+def test_the_guide_waits_for_fivetran_runs_dbt_and_checks_what_it_built(airflow, scene, builds):
+    now = datetime.now(UTC)
+    for name, days in (("account", 3), ("campaign", 9), ("contact", 0)):
+        scene.table(f"acme-prod.salesforce.{name}", 1000, now - timedelta(days=days), LONG_AGO)
+    scene.table("acme-prod.marts.pipeline", 500, now - timedelta(days=1), LONG_AGO)
+    build = f"Scene({scene.url!r}).table('acme-prod.marts.pipeline', 600) or 'true'"
+    (code,) = snippets(ROOT / "docs/guides/fivetran.md")
+    code = code.replace('"dbt build"', build if builds else '"true"')
+    code = code.replace('settle="10m"', 'settle="2s", poke_interval=0.5')
+    airflow.write("crm_marts.py", f"from airflow_bqmeta._sandbox.scene import Scene\n{code}")
+    airflow.forget_runs()
+    built = "success" if builds else "failed"
+    states = airflow.run_file("crm_marts.py").states
+    assert states == {"synced": "success", "dbt": "success", "built": built}
+
+
 def readmes_gate():
     (code,) = (code for code in snippets(ROOT / "README.md") if "CheckOperator" in code)
     return code.replace('"dbt build"', '"true"') + "dag = fresh.dag\n"

@@ -15,6 +15,7 @@ from airflow_bqmeta._airflow import compat, connections
 from airflow_bqmeta._airflow.compat import KEEPS_ASSET_STATE
 from airflow_bqmeta._airflow.waiting import Waiting
 from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.operators import BigQueryFreshnessCheckOperator, BigQueryGrowthCheckOperator
 from airflow_bqmeta.sensors import BigQueryFreshnessSensor, BigQueryGrowthSensor
 from airflow_bqmeta.triggers import BigQueryTableUpdatedTrigger
 from tests.builders import LONG_AGO
@@ -104,6 +105,42 @@ def test_it_waits_for_its_own_partition_and_the_operators_judge_only_that(
     passed = dict.fromkeys(("wait", "fresh", "other"), "success")
     assert run.states == passed | {"short": "failed"}
     assert "15 Jan 2025 has 40 rows" in run.xcom("short")["findings"][0]["message"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_it_waits_for_any_table_and_then_until_all_have_settled(airflow, scene, mode):
+    written = datetime.now(UTC) + timedelta(seconds=3)
+    scene.table("p.d.synced", 50, written, LONG_AGO)
+    run = airflow.run(f"""
+        any_table = dict(tables="d.*", max_age="1h", match="{{{{ 'any' }}}}")
+        BigQueryFreshnessSensor(
+            task_id="wait", settle="2s", poke_interval=0.3, timeout=120, {mode}, **any_table
+        ) >> [
+            BigQueryFreshnessCheckOperator(task_id="any", **any_table),
+            BigQueryFreshnessCheckOperator(task_id="all", tables="d.*", max_age="1h"),
+        ]
+    """)
+    assert run.states == {"wait": "success", "any": "success", "all": "failed"}
+    failed_at = datetime.fromisoformat(run.xcom("all")["findings"][0]["at"])
+    assert failed_at >= written + timedelta(seconds=1)
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments", "fix"),
+    [
+        (BigQueryFreshnessSensor, {"match": "some"}, 'Give "all" or "any"'),
+        (BigQueryFreshnessSensor, {"match": "any", "partition": "{{ ds }}"}, "second gate"),
+        (BigQueryFreshnessSensor, {"settle": "soon"}, "settle: 'soon' is not a duration"),
+        (BigQueryFreshnessSensor, {"settle": "2h", "max_age": "1h"}, "the shorter one"),
+        (BigQueryGrowthSensor, {"match": "any", "min_rows": 50}, "second gate"),
+        (BigQueryFreshnessCheckOperator, {"match": "any", "min_rows": 5}, "second gate"),
+        (BigQueryFreshnessCheckOperator, {"settle": "10m"}, "Give it to a BigQueryFreshnessSensor"),
+        (BigQueryGrowthCheckOperator, {"match": "any"}, "about lateness"),
+    ],
+)
+def test_match_and_settle_are_refused_with_the_fix_when_parsed(task, arguments, fix):
+    with pytest.raises(InputError, match=fix):
+        task(task_id="t", tables="d.*", **arguments)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -21,8 +21,9 @@ LIMIT = {"tables": "bi.report", "freshness": {"max_age": "6h"}}
 def shop(cli, scene, slack, monkeypatch):
     """`bi.report` reads `raw.countries`, and through `mart.sales` also `raw.orders`."""
     monkeypatch.setenv("BQMETA_SLACK_WEBHOOK_URL", slack.webhook_url)
-    scene.table("p.raw.orders", 1000, NOW - 5 * HOUR, LONG_AGO)
     scene.table("p.raw.countries", 200, LONG_AGO)
+    cli("snapshot", now=NOW - 12 * DAY)  # which shows that it is static
+    scene.table("p.raw.orders", 1000, NOW - 5 * HOUR, LONG_AGO)
     view(scene, "mart.sales", "WITH o AS (SELECT * FROM `p.raw.orders`) SELECT * FROM o")
     view(scene, "bi.report", "SELECT * FROM mart.sales JOIN raw.countries USING (id)")
 
@@ -51,7 +52,7 @@ AS_RUN_OR_GATE = pytest.mark.parametrize(
 
 @AS_RUN_OR_GATE
 @pytest.mark.parametrize("source", ["auto", "api"])
-def test_a_view_is_as_new_as_the_newest_table_behind_it(shop, cli, sandbox, arguments, source):
+def test_a_static_table_behind_a_view_does_no_harm(shop, cli, sandbox, arguments, source):
     cli.policy(LIMIT, source=source)
     sandbox.deny("p", "raw", right="bigquery.tables.getData")
     fresh = check(cli, *arguments)
@@ -66,6 +67,55 @@ def test_a_view_is_as_new_as_the_newest_table_behind_it(shop, cli, sandbox, argu
 
 
 @AS_RUN_OR_GATE
+@pytest.mark.parametrize("has_history", [False, True])
+def test_one_fresh_table_does_not_hide_an_old_one(cli, scene, arguments, has_history):
+    cli.policy(LIMIT, {"tables": "raw.*", "freshness": "off"})
+    for back in (69, 66, 63, 60):
+        scene.table("p.raw.orders", 9000 - back, NOW - back * HOUR, LONG_AGO)
+        assert not has_history or cli("snapshot", now=NOW - back * HOUR).exit_code == 0
+    scene.table("p.raw.rates", 5, NOW - HOUR)
+    view(scene, "bi.report", "SELECT * FROM raw.orders JOIN raw.rates USING (id)")
+    found = check(cli, *arguments)
+    assert (found["status"], found["exit"]) == ("fail", 1)
+    assert found["message"].startswith("reads raw.orders, last written Sun 7 Jun 21:00, 2d 12h ago")
+    assert ("no history shows" in found["message"]) is not has_history
+    assert check(cli, "--tables", "bi.report", "--match", "any")["exit"] == 0
+
+
+@AS_RUN_OR_GATE
+def test_a_table_that_is_written_less_often_answers_to_its_own_schedule(
+    shop, cli, scene, arguments
+):
+    cli.policy(LIMIT)
+    load_daily(cli, scene)
+    scene.table("p.raw.countries", 201, NOW - 14 * HOUR)
+    assert check(cli, *arguments, now=NOW - 13 * HOUR)["status"] == "ok"
+    assert check(cli, *arguments, now=NOW - 7 * HOUR)["status"] == "fail"  # one must meet it
+
+
+def test_a_lookup_that_is_not_yet_known_to_be_static_pages_nobody(
+    cli, scene, slack, heard, monkeypatch
+):
+    monkeypatch.setenv("BQMETA_SLACK_WEBHOOK_URL", slack.webhook_url)
+    cli.policy(LIMIT)
+    scene.table("p.raw.countries", 200, LONG_AGO)
+    view(scene, "bi.report", "SELECT * FROM raw.orders JOIN raw.countries USING (id)")
+    for day in range(10):
+        scene.table("p.raw.orders", 1000 * (50 + day), NOW + day * DAY - HOUR, LONG_AGO)
+        assert cli("run", now=NOW + day * DAY).exit_code == 0
+    said = "\n".join(heard())
+    assert "no history shows yet" in said and "🚨" not in said and "✅" not in said
+
+
+@AS_RUN_OR_GATE
+def test_a_view_in_pipe_syntax_is_judged_by_its_table(shop, cli, scene, arguments):
+    cli.policy(LIMIT)
+    view(scene, "bi.report", "FROM raw.orders o, o.items |> SET id = 1 |> DROP x |> RENAME a AS b")
+    assert check(cli, *arguments)["status"] == "ok"
+    assert "reads raw.orders, last written" in check(cli, *arguments, now=NOW + DAY)["message"]
+
+
+@AS_RUN_OR_GATE
 def test_it_fails_when_any_table_behind_it_is_late_by_its_own_check(shop, cli, scene, arguments):
     cli.policy(LIMIT)
     load_daily(cli, scene)
@@ -75,7 +125,9 @@ def test_it_fails_when_any_table_behind_it_is_late_by_its_own_check(shop, cli, s
     assert "reads raw.orders, which fails its own check: last written Tue 9" in found["message"]
 
 
-def test_a_gate_with_no_limit_needs_the_history_of_the_tables_behind(shop, cli, scene):
+def test_a_gate_with_no_limit_needs_the_history_of_the_tables_behind(cli, scene):
+    scene.table("p.raw.orders", 1000, NOW - 5 * HOUR, LONG_AGO)
+    view(scene, "bi.report", "SELECT * FROM raw.orders")
     blind = check(cli, "--tables", "bi.report")
     assert (blind["status"], blind["exit"]) == ("unknown", 3)
     assert "no history" in blind["message"]
@@ -293,7 +345,9 @@ def test_the_backtest_the_page_and_explain_agree_with_the_run(shop, cli):
     [late] = cli.json("run", now=now)["findings"]
     for command in (["backtest"], ["report"], ["explain", "bi.report"]):
         found = cli.json(*command, now=now)["findings"]
-        assert [f["message"] for f in found if f["status"] == "fail"] == [late["message"]]
+        assert [f["message"] for f in found if f["at"] == late["at"] and f["status"] == "fail"] == [
+            late["message"]
+        ]
 
 
 def test_one_tables_warning_does_not_hide_that_another_was_emptied(shop, cli, scene):

@@ -2,21 +2,25 @@
 
 import re
 from datetime import datetime
+from itertools import cycle
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import DATE_FORMATS, period_of, shard_name, shard_of
+from airflow_bqmeta.model.shards import number_in, period_of, shard_name
 from airflow_bqmeta.model.working_tables import WORKING_TABLES, working_table
-from benchmarks.other_tools import Month, at, dated, score
+from benchmarks.other_tools import Month, at, by_chance, dated, score, stops
 from tests.builders import latest, policy
 
 HEX = "0123456789abcdef" * 2
 UUID = "0a1b2c3d_1111_2222_3333_444455556666"
+SPELLINGS = """YYYY YYYYMM YYYY-MM YYYYMMDD YYYY_MM_DD YYYYMMDDHH YYYY_MM_DDTHH_00 YYYYMMDDHHMM
+YYYYMMDD_HHMMSS YYYY-MM-DDTHH-MM-SS DDMMYYYY MM_DD_YYYY DD-MM-YYYY_HHMM UNIXTIME"""
 
 
 def first_problems(month, every_hours=1, **keys):
@@ -29,14 +33,16 @@ def judged(month, *rules, check="freshness", **keys):
 
 
 @given(
-    st.sampled_from(list(DATE_FORMATS)),
+    st.sampled_from(SPELLINGS.split()),
     st.sampled_from(["", "log_", "log-", "v2_x"]),
-    st.datetimes(datetime(1970, 1, 1), datetime(2099, 12, 31)),  # noqa: DTZ001
+    st.sampled_from(["", "_final", "x"]),
+    st.datetimes(datetime(2015, 1, 1), datetime(2032, 12, 31)),  # noqa: DTZ001
 )
-def test_a_shards_name_leads_back_to_its_family_and_period(spelling, stem, moment):
-    family = stem + ("*" if stem and spelling == "YYYYMMDD" else spelling)
+def test_a_shards_name_leads_back_to_its_family_and_period(spelling, stem, tail, moment):
+    family = stem + ("*" if stem and spelling + tail == "YYYYMMDD" else spelling + tail)
     number = period_of(family).number(moment)
-    assert shard_of(shard_name(family, number)) == (family, number)
+    assert number_in(family, shard_name(family, number)) == number
+    assert period_of(family).numbers(np.array([int(period_of(family).id(number))])) == [number]
 
 
 @pytest.mark.parametrize(
@@ -47,6 +53,9 @@ def test_a_shards_name_leads_back_to_its_family_and_period(spelling, stem, momen
         ("d.export-%Y-%m-%d", "d.export-YYYY-MM-DD", 24, 1, 7),
         ("d.app_%Y_%m_%dT%H_00", "d.app_YYYY_MM_DDTHH_00", 1, 48, 5),
         ("d.web_%Y%m", "d.web_YYYYMM", 720, 12, 7),
+        ("d.%Y%m%d_orders", "d.YYYYMMDD_orders", 24, 14, 7),
+        ("d.sent_%m_%d_%Y", "d.sent_MM_DD_YYYY", 24, 3, 7),
+        ("d.sent_%d%m%Y_eu", "d.sent_DDMMYYYY_eu", 24, 3, 7),
     ],
 )
 def test_only_a_familys_stop_fails(name, family, hours, kept, told_by):
@@ -58,6 +67,24 @@ def test_only_a_familys_stop_fails(name, family, hours, kept, told_by):
     }
     assert at(23) < found[0].at < at(23, told_by)
     assert found[-1].at > at(24, 23)
+
+
+@pytest.mark.parametrize("kept", [1, 7])
+@pytest.mark.parametrize("hours", [24, 2])
+@pytest.mark.parametrize("spelling", ["%Y%m%d_%H%M%S", "%Y%m%d%H%M", "%s"])
+def test_tables_that_are_named_for_their_run_are_quiet_until_they_stop(spelling, hours, kept):
+    month, names = Month(18), []
+    for hour in range(-24 * 3, 24 * 16, hours):
+        when = at(0, hour + 4 + month.rng.random() / 10)
+        stamp = int(when.timestamp()) if spelling == "%s" else format(when, spelling)
+        names.append(f"d.stock_{stamp}")
+        month.write(names[-1], when, month.load())
+        if len(names) > kept:
+            month.drop(names.pop(0), when)
+    found = month.problems(2)
+    assert {(f.check, f.severity) for f in found} == {("freshness", "error")}
+    assert len({f.table for f in found}) == 1
+    assert at(16) < found[0].at < at(16, 12)
 
 
 def test_a_short_shard_and_a_dropped_one_are_named():
@@ -91,6 +118,23 @@ def test_digits_that_are_an_id_stay_watched(others):
     for name in others:
         month.daily(f"d.{name}")
     assert list(first_problems(month, 3)) == ["d.customer_202401"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("store_2024", "store_2025"),
+        ("ads_1503947712", "ads_1628840095"),
+        ("log_3f9a0c41be", "log_77c2e01d9a"),
+        ("orders", "orders_eu"),
+    ],
+    ids=str,
+)
+def test_two_live_tables_with_similar_names_stay_apart(names):
+    month = Month(16)
+    month.daily(f"d.{names[0]}", range(-2, 14))
+    month.daily(f"d.{names[1]}")
+    assert list(first_problems(month, 3)) == [f"d.{names[0]}"]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +190,8 @@ def test_each_pattern_takes_its_example_and_is_published(entry):
     d.t_orders d.audit_log d.payment_error_records d._airbyte_raw_orders d.LR_MODEL_scores
     airbyte_internal.raw_raw__stream_orders sqlmesh__mart.mart__orders__3175520981
     fivetran_salesforce_staging.account fivetran_google_ads_staging.stg_ads dbt_cloud.orders
-    dbt_cloud_prod.orders looker_scratch.my_upload d.rejected d.LOAD_TEMP_orders
+    dbt_cloud_prod.orders looker_scratch.my_upload d.rejected d.LOAD_TEMP_orders d.test_results
+    d.rudder_events d.deadlines d.letters
     """.split(),  # noqa: SIM905
 )
 def test_a_look_alike_is_no_working_table(name):
@@ -204,6 +249,10 @@ HANDOVERS = [
     ("sqlmesh__mart.mart__orders__3175520981", "sqlmesh__mart.mart__orders__884213067"),
     ("d.mart__orders__3175520981", "d.mart__orders__884213067"),
     ("d.orders_v1", "d.orders_v2"),
+    ("d.orders", "d.orders_v2"),
+    ("d.v1_orders", "d.v2_orders"),
+    ("d.sales_3f9a0c41be_daily", "d.sales_77c2e01d9a_daily"),
+    ("mart.orders", "mart_v2.orders"),
 ]
 
 
@@ -229,6 +278,54 @@ def test_versions_that_run_side_by_side_are_two_tables():
     month.daily("d.orders_v1", range(-2, 14))
     month.daily("d.orders_v2")
     assert list(first_problems(month, 3)) == ["d.orders_v1"]
+
+
+@pytest.mark.parametrize("stays", [(5, 3, 9, 2, 6), (4, 1, 1, 8, 1, 10)], ids=str)
+def test_datasets_that_swap_are_quiet_after_two_swaps_and_a_stop_of_both_is_caught(stays):
+    month, rows, day = Month(27), 1_000_000, 0
+    for colour, days in zip(cycle(("blue", "green")), stays):
+        rows = month.daily(last := f"mart_{colour}.orders", range(day, day := day + days), rows)
+    found = [f for f in month.problems(3) if f.at > at(stays[0] + stays[1], 5)]
+    assert {(f.table, f.check) for f in found} == {(f"p.{last}", "freshness")}
+    assert at(25) < found[0].at < at(25, 10)
+
+
+@pytest.mark.parametrize("hours_apart", [1, 12])
+def test_live_tables_of_one_name_in_similar_datasets_stay_apart(hours_apart):
+    def problems(other):
+        month = Month(40)
+        rows = month.daily("shop_eu.orders", range(-1, 8))
+        month.daily("shop_eu.orders", range(11, 16), rows + 30_000)  # after an outage
+        for day in range(-1, 40):
+            month.write(other, at(day, 4 + hours_apart), 10_000 * (99 + day))
+        return [(f.at, f.table, f.message) for f in month.problems(6)]
+
+    found = problems("shop_us.orders")
+    assert found == problems("unrelated.orders") and found[-1][0] > at(39)
+
+
+def test_what_tools_leave_behind_is_quiet():
+    month = Month(30)
+    by_chance(month, "scratch.snowplow_web_page_views_this_run", 5_000)
+    for name in ("app.rudder_discards", "raw.orders_dlq", "raw.events_dead_letter"):
+        stops(month, name)
+    for first, last in ((-1, 12), (12, 30)):
+        name = f"elementary.test_{month.hex()[:10]}_volume_anomalies_orders__metrics"
+        month.daily(name, range(first, last))
+        month.drop(name, at(last + 9))
+    assert first_problems(month, 6) == {}
+
+
+def test_a_recovered_copy_may_go_but_a_table_of_recovered_carts_is_watched():
+    month = Month(12)
+    month.daily("d.carts")
+    month.daily("d.recovered_carts", range(-1, 10))
+    dated(month, "d.events_%Y%m%d", 24, 99, 12)
+    month.daily("d.orders")
+    for name in ("recovered_orders", "recovered_events_20260410", "recovered_events_20260411"):
+        month.write(f"d.{name}", at(2, 11), 500)
+        month.drop(f"d.{name}", at(8))
+    assert list(first_problems(month, 6)) == ["d.recovered_carts"]
 
 
 def test_a_trial_build_does_not_excuse_a_stop():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from airflow_bqmeta.app.session import Session
+from airflow_bqmeta.bigquery.catalog import probe_dataset
 from airflow_bqmeta.bigquery.client import BigQuery, TimeShare
 from airflow_bqmeta.bigquery.definitions import query_definitions, query_refreshes
 from airflow_bqmeta.bigquery.errors import BigQueryError
@@ -100,8 +101,9 @@ class DefinitionReader:
         refs: Sequence[TableRef],
     ) -> Mapping[TableRef, T]:
         try:
-            if location and len(refs) > MOST_GETS and self._session.policy.source != "api":
-                return dict(query(self._bigquery, location, refs))
+            if len(refs) > MOST_GETS and self._session.policy.source != "api":
+                location = location or probe_dataset(self._bigquery, refs[0]).location
+                return dict(query(self._bigquery, location, refs)) if location else {}
         except BigQueryError as error:
             log.debug("Reading views one at a time in %s: %s", location, error)
         return {}
@@ -122,8 +124,9 @@ class DefinitionReader:
             if digest == known.digest:
                 return known._replace(version=view.version, refresh=found.refresh)
             if self._bigquery.deadline.seconds_left() > 0:
-                reads, problem = tables_read(found.sql, view.snapshot.project)
-                return ViewRecord(self._now, view.version, digest, reads, problem, found.refresh)
+                reads, problem, guesses = tables_read(found.sql, view.snapshot.project)
+                said = digest, reads, problem, found.refresh, guesses
+                return ViewRecord(self._now, view.version, *said)
         why = found if isinstance(found, str) else _OUT_OF_TIME
         problem = f"has a definition that could not be read: {why}"
         return known._replace(version=0, digest="", problem=problem)

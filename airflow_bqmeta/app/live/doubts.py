@@ -29,7 +29,7 @@ class DoubtReader:
         self._session = session
         self._share = TimeShare(session.policy.timeout * TABLES_SHARE)
         self._partitions_share = TimeShare(session.policy.timeout * PARTITIONS_SHARE)
-        self.unanswered = 0  # tables, by PARTITIONS
+        self.reads_tables = True  # or else it takes their figures as the query gave them
         self._answers: dict[TableRef, TableState | BigQueryError | None] = {}
 
     def read_first(self, refs: Iterable[TableRef], snapshots: Mapping[TableRef, Snapshot]) -> None:
@@ -52,6 +52,8 @@ class DoubtReader:
     ) -> set[TableRef]:
         """Updates the snapshots, and gives the datasets whose snapshot has changed."""
         wanted = {t: t.live for own, t in doubts if own is read and t.live}
+        if read is Read.TABLE and not self.reads_tables:
+            return set()
         settle = self._read_tables if read is Read.TABLE else self._read_data_times
         return settle(list(wanted.items()), snapshots)
 
@@ -74,7 +76,6 @@ class DoubtReader:
             for state in states:
                 at = times.get(state.table_id)
                 snapshot.update(state._replace(data_written=at, is_data_time_read=True))
-                self.unanswered += at is None
         return set(datasets)
 
     def _read_tables(

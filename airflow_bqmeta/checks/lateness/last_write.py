@@ -13,9 +13,11 @@ import numpy as np
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.learning.writes import Writes
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.jobs import JobKind
 from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SEEN, SLICE
-from airflow_bqmeta.model.time import HOUR, SKEW, from_seconds, to_seconds
+from airflow_bqmeta.model.time import EPOCH, HOUR, SKEW, from_seconds, to_seconds
 
+EDIT_SECONDS = 60  # after one write, a table's and its data's times differ by less than this
 LEAST_CHANGES = 3  # to show that a table's writes move its rows or bytes
 CHANGES_PER_PAUSE = 10  # a table that is more often modified with no change does so by habit
 LEAST_TIE_CHANCE = 1e-4  # that a write leaves the rows and bytes as they were
@@ -23,8 +25,9 @@ LEAST_TIE_CHANCE = 1e-4  # that a write leaves the rows and bytes as they were
 
 class LastWrite(NamedTuple):
     at: datetime
-    is_sure: bool  # False when it may be the time of an edit
+    is_sure: bool  # False when PARTITIONS may show an earlier or a later time
     is_known: bool = True  # False when it may have been at any time before `at`
+    may_be_edit: bool = False
 
 
 def last_write(target: Target) -> LastWrite:
@@ -34,20 +37,34 @@ def last_write(target: Target) -> LastWrite:
     last_two = states[-2:, ROWS if require_change else CREATED : SLICE + 1].tolist()
     if not is_wrong and (require_change is False or last_two[0] != last_two[-1]):
         return LastWrite(live.written, True)
+    may_be_update = not (is_wrong or require_change)
+    job = target.jobs.writer_at(live.modified) if may_be_update else None
+    if (job and job.kind is not JobKind.DEFINE) or (may_be_update and _wrote_a_partition(target)):
+        return LastWrite(live.written, True)
     at, is_known = live.written, True
     last = (
         int(np.flatnonzero(~edits(Writes.of([target], totals=True)))[-1]) if len(states) > 1 else 0
     )
+    written = live.data_written and max(live.data_written, live.streaming_oldest or EPOCH)
     if is_wrong or last < len(states) - 1:
         seen, modified = states[last, [SEEN, MODIFIED]].tolist()
         is_known = modified <= seen + SKEW
         at = from_seconds(modified if is_known else seen)
+        if last and may_be_update:
+            return LastWrite(max(at, min(written or at, live.written)), live.is_data_time_read)
         if last:
             return LastWrite(at, True)
-    if live.data_written:
-        written = max(live.data_written, live.streaming_oldest or live.data_written)
+    if written:
         return LastWrite(min(at, written), True, is_known or written < at)
-    return LastWrite(at, False, is_known)
+    return LastWrite(at, False, is_known, may_be_edit=True)
+
+
+def _wrote_a_partition(target: Target) -> bool:
+    """Whether the write that set its modified time did."""
+    if not (target.has_partitions and target.slices and target.live):
+        return False
+    latest = target.slices.states[:, MODIFIED].max(initial=0)
+    return bool(latest >= to_seconds(target.live.modified) - EDIT_SECONDS)
 
 
 def has_wrong_time(target: Target) -> bool:

@@ -5,7 +5,10 @@ from collections.abc import Iterator, Mapping
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
+from airflow_bqmeta.checks.lateness.last_load import last_load
 from airflow_bqmeta.checks.lateness.last_write import (
+    EDIT_SECONDS,
+    LastWrite,
     has_wrong_time,
     last_write,
     wrong_time_in_words,
@@ -13,14 +16,17 @@ from airflow_bqmeta.checks.lateness.last_write import (
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Cause, Grade, StartingCount
 from airflow_bqmeta.model.periods import Period
-from airflow_bqmeta.model.shards import shard_name, shard_of
+from airflow_bqmeta.model.shards import number_in, shard_name
 from airflow_bqmeta.model.snapshots import TableState
 from airflow_bqmeta.model.states import MODIFIED, ROWS, SIZE, SLICE
 from airflow_bqmeta.model.time import EPOCH_DAY, SKEW, day_number, to_seconds
 from airflow_bqmeta.model.wording import count, duration
 from airflow_bqmeta.policy.demands import Limits, NewRows
 
-EDIT_SECONDS = 60  # after one write, a table's and its data's times differ by less than this
+MAY_BE_EDIT = (
+    "that may have been only an edit of its labels, since INFORMATION_SCHEMA.PARTITIONS gave "
+    "no answer"
+)
 NEVER, ALREADY = math.inf, -math.inf
 
 
@@ -46,13 +52,15 @@ def by_limits(target: Target, limits: Limits) -> Due:
     assert target.live
     shard = target.shard_of_day(limits.aged_shard) if limits.aged_shard else None
     state = shard or target.live
-    if state is target.live:
-        written, is_sure, is_known = last_write(target)
-    else:
-        written, is_sure = state.written, True
-        is_known = written.timestamp() <= _now(target) + SKEW
-    due = held_to(limits, target, state, written)
     has_age = limits.max_age or limits.warn_after
+    if state is not target.live:
+        write = LastWrite(state.written, True, state.written.timestamp() <= _now(target) + SKEW)
+    else:  # `since` alone asks for any write, as a backfill's is
+        write = last_load(target) if has_age or limits.period_start else last_write(target)
+    written, is_sure, is_known, may_be_edit = write
+    due = held_to(limits, target, state, written)
+    if may_be_edit and state.is_data_time_read and due.at > _now(target):
+        due = due._replace(why=f"{due.why}; {MAY_BE_EDIT}")
     if not is_known and due.at > _now(target) and (has_age or _since(target, limits)):
         why = (
             f"its modified time, {target.moment(state.written)}, is in the future, "
@@ -74,7 +82,9 @@ def held_to(
     local, now = target.calendar.local, _now(target)
     is_wrong = state is target.live and has_wrong_time(target)
     is_edited = not is_wrong and to_seconds(written) < to_seconds(state.written) - EDIT_SECONDS
-    seen = "last changed" if is_edited else f"last {verb}"
+    if is_edited:
+        verb = "changed" if last_write(target).at <= written else "loaded"
+    seen = f"last {verb}"
     if target.family:
         which = "newest shard" if state is target.live else "shard"
         seen = seen.replace("last", f"{which} {state.table_id}")
@@ -91,7 +101,7 @@ def held_to(
         "warn_after_seconds": limits.warn_after and limits.warn_after.total_seconds(),
     }
     expected = {key: value for key, value in expected.items() if value}
-    lacking = target.period.numbers_in(day) if day and not _has_slice(target, day) else ()
+    lacking = target.period.numbers_in(day) if day and not _has_slice(target, day) else range(0)
     times, grade = list(_times(limits, target, written)), Grade.SURE
     if limits.warn_after and all(at > now for at, _ in times):
         times = [_when_too_old(written, limits.warn_after, "the limit for a warning", target)]
@@ -99,8 +109,9 @@ def held_to(
     if missed := [why for at, why in times if at <= now]:
         seen += f"; {', and '.join(missed)}"
         if is_edited:
-            seen += f"; it was modified {target.moment(state.written)} with no new data"
-    at, slices = min((at for at, _ in times), default=NEVER), tuple(map(target.period.id, lacking))
+            what = "data" if verb == "changed" else "load"
+            seen += f"; it was modified {target.moment(state.written)} with no new {what}"
+    at, slices = min((at for at, _ in times), default=NEVER), target.period.ids(lacking)
     return Due(at, written.timestamp(), seen, expected, is_stated=True, grade=grade, slices=slices)
 
 
@@ -195,8 +206,8 @@ def _starting_count(
         return StartingCount(state.total_rows, state.size)
     if known or not target.has_history:
         return known
-    shard = shard_of(state.table_id) if target.family else None
-    own = shard.number + EPOCH_DAY if shard and shard.number is not None else 0
+    number = number_in(target.ref.table, state.table_id) if target.family else None
+    own = 0 if number is None else number + EPOCH_DAY
     states = target.states[target.states[:, SLICE] == own]
     earlier = states[states[:, MODIFIED] < to_seconds(start)]
     if len(earlier):

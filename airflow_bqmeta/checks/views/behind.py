@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,19 +10,24 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+import numpy as np
+
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation
-from airflow_bqmeta.checks.lateness.last_write import LastWrite, last_write
+from airflow_bqmeta.checks.lateness.last_load import last_load
+from airflow_bqmeta.checks.lateness.last_write import LastWrite
 from airflow_bqmeta.checks.rows import full_state, is_often_empty
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Finding
-from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.shards import family_name, is_family, stem_of
+from airflow_bqmeta.model.names import TableRef, is_under
+from airflow_bqmeta.model.shards import family_name, is_family
 from airflow_bqmeta.model.snapshots import TABLE, VIEW, TableState
+from airflow_bqmeta.model.states import MODIFIED, SEEN
 from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.views import ViewRecord
 from airflow_bqmeta.policy.plan import Plan
 
+RECENT_LOADS = 200
 DEEPEST = 50  # BigQuery itself allows 16 levels of views
 
 
@@ -34,6 +38,12 @@ class KnownTable(NamedTuple):
     findings: Sequence[Finding] = ()  # likewise; those of freshness and growth
     is_recorded: bool = True
     was_emptied: bool = False
+    loads: Sequence[int] = ()  # the times of the latest that its history shows
+    watched: int = 0  # for how many seconds
+
+    @property
+    def is_unsure(self) -> bool:
+        return bool(self.written and not self.written.is_sure)
 
 
 class Gap(Enum):
@@ -78,7 +88,9 @@ class KnownTables:
             return known
         state = full_state(target) if target.shows_data else None
         return known._replace(
-            written=last_write(target),
+            written=last_load(target),
+            loads=np.unique(target.loads[:, MODIFIED])[-RECENT_LOADS:].tolist(),
+            watched=int(to_seconds(target.now) - target.states[0, SEEN]),
             findings=[f for f in findings if f.check in (FRESHNESS, GROWTH) and target.is_watched],
             is_recorded=target.is_recorded,
             was_emptied=bool(
@@ -120,19 +132,13 @@ class KnownTables:
             names.get(ref.table.lower()) or names.get(family_name(ref.table).lower())
         ]
         if ref.table.endswith("*"):
-            found = (name for name in names.values() if _is_under(name, ref.table[:-1]))
+            found = (name for name in names.values() if is_under(ref._replace(table=name), ref))
         return [ref._replace(table=name) for name in found if name]
 
 
-def _is_under(name: str, prefix: str) -> bool:
-    """`events_2026*` reads shards of `events_*`."""
-    is_of_family = is_family(name) and re.fullmatch(
-        rf"{re.escape(stem_of(name))}\d[\dT_-]*", prefix
-    )
-    return name.startswith(prefix) or bool(is_of_family)
+class Served(NamedTuple):
+    """How new a table's data is, as a view serves it."""
 
-
-class Newest(NamedTuple):
     at: datetime
     ref: TableRef  # a table, or a materialized view that lags behind its tables
     is_refresh: bool = False
@@ -141,7 +147,7 @@ class Newest(NamedTuple):
 @dataclass
 class Behind:
     tables: dict[TableRef, KnownTable] = field(default_factory=dict)  # with a time of writing
-    newest: Newest | None = None
+    times: dict[TableRef, Served] = field(default_factory=dict)  # of the same tables
     timeless: set[TableRef] = field(default_factory=set)  # such as external tables
     gaps: dict[TableRef, Gap] = field(default_factory=dict)
     problems: dict[TableRef, str] = field(default_factory=dict)  # by view
@@ -151,7 +157,8 @@ class Behind:
         self.timeless |= other.timeless
         self.gaps |= other.gaps
         self.problems |= other.problems
-        self.newest = max(filter(None, (self.newest, other.newest)), default=None)
+        for ref, time in other.times.items():  # a table may be read by two ways
+            self.times[ref] = min(time, self.times.get(ref, time))
 
     def with_gap(self, *gaps: Gap) -> list[TableRef]:
         return sorted(ref for ref, gap in self.gaps.items() if gap in gaps)
@@ -182,14 +189,17 @@ class Follower:
         behind = Behind(problems={view: record.problem} if record.problem else {})
         for name in record.reads:
             found = self._known.find(name)
+            if found is Gap.GONE and name in record.guesses:
+                continue  # it is a column of another table
             if isinstance(found, Gap):
                 behind.gaps[name] = found
                 continue
             for ref in found:
                 behind.add(self._table(ref, name))
         refreshed = record.refresh and from_seconds(record.refresh.serves_until(self._known.now))
-        if refreshed and behind.newest and refreshed < behind.newest.at:
-            behind.newest = Newest(refreshed, view, is_refresh=True)
+        if refreshed:
+            lagging = Served(refreshed, view, is_refresh=True)
+            behind.times = {r: lagging if refreshed < t.at else t for r, t in behind.times.items()}
         return behind
 
     def _table(self, ref: TableRef, name: TableRef) -> Behind:
@@ -200,4 +210,4 @@ class Follower:
         reads_old_shards = is_family(ref.table) and not table.live.table_id.startswith(prefix)
         if table.written is None or reads_old_shards:
             return Behind(timeless={name if reads_old_shards else ref})
-        return Behind({ref: table}, Newest(table.written.at, ref))
+        return Behind({ref: table}, {ref: Served(table.written.at, ref)})

@@ -10,12 +10,11 @@ from pydantic import BaseModel, Field, ValidationError
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import DATASET_ID, PROJECT_ID, TableRef
 from airflow_bqmeta.policy.dbt.model import Exposure, Manifest
-from airflow_bqmeta.policy.patterns import exactly
 from airflow_bqmeta.policy.values import LONGEST_OWNER
 
 MAX_BYTES = 200_000_000
 
-_MINUTES = {"minute": 1, "hour": 60, "day": 1440}
+_MINUTES = {"second": 1 / 60, "minute": 1, "hour": 60, "day": 1440}
 _LONGEST_MINUTES = 3650 * 1440
 _TABLE_KINDS = ("source", "model", "seed", "snapshot")
 _REWRITE = "Run `dbt parse`, and give the path of the target/manifest.json that it writes."
@@ -23,13 +22,13 @@ _REWRITE = "Run `dbt parse`, and give the path of the target/manifest.json that 
 
 class _Threshold(BaseModel):
     count: int | None = None
-    period: Literal["minute", "hour", "day"] | None = None
+    period: Literal["second", "minute", "hour", "day"] | None = None
 
     @property
     def minutes(self) -> int | None:
         if self.count is None or self.period is None:
             return None
-        return min(max(self.count * _MINUTES[self.period], 1), _LONGEST_MINUTES)
+        return min(max(round(self.count * _MINUTES[self.period]), 1), _LONGEST_MINUTES)
 
 
 class _Freshness(BaseModel):
@@ -111,7 +110,7 @@ def parse_manifest(content: bytes, path: str) -> Manifest:
     for key, ref in refs.items():
         node, settings = nodes[key], dict[str, Any]()
         if key in file.sources and (limits := _limits(node.freshness)):
-            settings["freshness"] = limits
+            alike[json.dumps({"freshness": limits})].append(str(ref))
             limited.append(ref)
             filtered = node.freshness and node.freshness.filter
             by_column += [ref] if node.loaded_at_field or node.loaded_at_query or filtered else []
@@ -119,8 +118,8 @@ def parse_manifest(content: bytes, path: str) -> Manifest:
             settings["freshness"] = "off"  # dbt 2 also writes null where nothing was said
         if owner := _owner(node, groups):
             settings["owner"] = owner
-        if settings:  # a wildcard means the family, and no other table that begins so
-            alike[json.dumps(settings)].append(exactly(str(ref)))
+        if settings:  # apart from the limit, which a wildcard gives only to its newest table
+            alike[json.dumps(settings)].append(str(ref))
     rules = [{"tables": tables, **json.loads(settings)} for settings, tables in alike.items()]
     # One table can be a source twice. A limit then wins over `off`, by coming later.
     rules.sort(key=lambda rule: rule.get("freshness") != "off")

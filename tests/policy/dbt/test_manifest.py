@@ -53,6 +53,50 @@ def test_a_sources_thresholds_are_its_limits(manifest, cli, scene):
     }
 
 
+@pytest.mark.parametrize(
+    ("wildcard", "older", "newest", "named"),
+    [
+        ("events_20*", "events_20260530", "events_20260531", "events_*"),
+        ("sales_*", "sales_202604", "sales_202605", "sales_YYYYMM"),
+        ("costs_*", "costs_acme", "costs_initech", "costs_initech"),
+    ],
+)
+def test_a_wildcard_is_as_new_as_the_newest_table_under_it(
+    manifest, cli, scene, wildcard, older, newest, named
+):
+    whole = json.loads(manifest.read_text())
+    (key,) = (key for key, own in whole["sources"].items() if own["identifier"] == "events_*")
+    whole["sources"][key] |= {"identifier": wildcard, "schema": "wide"}
+    model = next(own for own in whole["nodes"].values() if own["name"] == "revenue")
+    model["depends_on"]["nodes"].append(key)
+    manifest.write_text(json.dumps(whole))
+    scene.table(f"p.wide.{older}", 10, NOW - 300 * HOUR)
+    scene.table(f"p.wide.{newest}", 10, NOW - 240 * HOUR)
+    (late,) = cli.json("check", now=NOW)["findings"]
+    assert (late["table"], late["severity"]) == (f"p.wide.{named}", "error")
+    assert late["context"]["table_count"] == 1
+    scene.table(f"p.wide.{newest}", 10, NOW - HOUR)
+    assert problems(cli) == {}
+
+
+def test_a_period_in_seconds_is_read(manifest):
+    text = manifest.read_text().replace('"period": "hour"', '"period": "second"')
+    rules = parse_manifest(text.encode(), "m").rules
+    assert {"max_age": "1m"} in [rule.get("freshness") for rule in rules]
+
+
+def test_validate_needs_no_credentials_and_names_each_fault(manifest, cli, sandbox, monkeypatch):
+    monkeypatch.delenv("BIGQUERY_EMULATOR_HOST")
+    valid = cli("config", "validate")
+    assert valid.exit_code == 0 and "gives limits for" in valid.stdout
+    Path("typo.yaml").write_text("projects: [p]\nrules:\n- tables: d.t\n  freshnes: off\n")
+    manifest.write_text("{")
+    refused = cli("config", "validate", "typo.yaml", "--config", "bqmeta.yaml")
+    assert refused.exit_code == 2
+    assert "typo.yaml, line 4" in refused.stderr and "not valid JSON" in refused.stderr
+    assert cli("--config", "typo.yaml", "config", "validate").exit_code == 2
+
+
 def test_the_policys_own_rules_win(manifest, cli, scene):
     for name in ("orders", "payments", "refunds"):
         scene.table(f"p.raw.{name}", 10, NOW - 13 * HOUR)
