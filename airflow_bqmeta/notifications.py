@@ -32,6 +32,7 @@ _KILLED = (
 _RAISE_JOB_ERRORS = (
     "google.api_core.",
     "airflow.providers.google.cloud.operators.bigquery",
+    "airflow.providers.google.cloud.transfers.bigquery_to_",
     "airflow.providers.google.cloud.transfers.gcs_to_bigquery",
 )
 

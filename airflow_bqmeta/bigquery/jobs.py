@@ -190,8 +190,8 @@ def parse_job(resource: Json) -> Job | None:
 
 def error_text(error: Json) -> str:
     """Masked before it is shortened, so that the column's name after a long value stays."""
-    fault = BigQueryError.from_proto({**error, "message": mask_values(error.get("message", ""))})
-    return fault.detail or fault.reason
+    reason = f"BigQuery's reason is {error.get('reason') or 'unknown'}"
+    return mask_values(error.get("message") or "", reason).rstrip(".")[:400]
 
 
 def _kind(configuration: Json, statistics: Json) -> JobKind | None:

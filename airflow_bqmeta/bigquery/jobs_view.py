@@ -218,7 +218,7 @@ def latest_loads(
             transaction=transaction,
         )
         if reason or message:
-            job = replace(job, error=error_text({"reason": reason, "message": message or ""}))
+            job = replace(job, error=error_text({"reason": reason, "message": message}))
         job = settle(job, until, is_committed=commits == "true", is_over=endings == "true")
         yield Indexed(job, location, created, None if parent else int(place))
 

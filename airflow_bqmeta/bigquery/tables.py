@@ -215,7 +215,7 @@ def _seconds(interval: str) -> int:
 def refresh_error(reason: str | None, message: str | None) -> str | None:
     if not (reason or message):
         return None
-    return error_text({"reason": reason, "message": message or ""})
+    return error_text({"reason": reason, "message": message})
 
 
 def _partitioning(resource: Json) -> Partitioning | None:

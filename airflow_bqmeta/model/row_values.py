@@ -1,77 +1,121 @@
-"""Keeps the values of rows out of a job's error.
-
-A value can hold quotes or be cut short, so its end cannot be told. So from where the first value
-may start, only the phrases that we know are kept.
-"""
+"""Keeps the values of rows out of a job's error, by passing on only the messages that we know."""
 
 import re
+from functools import cache
 
 MASK = "***"
 EXCLUDED = "an excluded table"  # in place of its name
 LONGEST_READ = 10_000  # characters; an error can quote a whole row
 
-_NAME = r"[\w.$:-]*\w"
-_TABLE = rf"(?:{_NAME}|\({EXCLUDED}\))"
-_QUOTED_NAME = rf"""(?:'{_NAME}'|"{_NAME}"|`{_NAME}`)"""
-_TYPE = (
-    r"(?i:int(?:64|eger)?|float(?:64)?|double|(?:big)?numeric|bool(?:ean)?|string|bytes"
-    r"|timestamp|datetime|date|time|json|geography|interval)\b"
+_PARTS = {
+    "NAME": rf"(?:(?>[\w.$:-]*[\w*])(?![@+])|\({EXCLUDED}\))",  # not the start of an address
+    "TYPE": (
+        r"(?i:int(?:64|eger)?|float(?:64)?|double|(?:big)?numeric|bool(?:ean)?|string|bytes"
+        r"|timestamp|datetime|date|time|json|geography|interval|record|nullable|required|repeated)\b"
+    ),
+    "PATH": r"gs://[\w./*-]+=?",  # after `=`, a path holds the value of a partition's column
+    "COLUMN": (
+        r"; line_number: \d+ byte_offset_to_start_of_line: \d+ column_index: \d+ "
+        r'column_name: "[\w.]+" column_type: [A-Z0-9]+'
+    ),
+}
+# What BigQuery, its client, Airflow, Java and we put before a message.
+_OPENINGS = (
+    "[45][0-9]{2} (?=[A-Z])|its transaction was rolled back(?:: |$)",
+    r"""BigQuery job <NAME> failed: \{'reason': '\w+', (?:'location': '\w+', )?'message': ['"]""",
+    "Error while reading (?:data|table: <NAME>), error message: ",
+    r"JSON parsing error in row starting at position \d+: ",
+    r"Error detected while parsing row starting at position: \d+\. Error: ",
+    r"Provided Schema does not match Table <NAME>\. ",
+    "Query error: |Invalid value: (?=Table )|Failed to parse JSON: ",
+    r"(?:[a-z]\w*\.){2,}[A-Z][\w$]*(?:Exception|Error)(?:: |$)",
 )
-
-# These are values wherever they stand: an e-mail address, and a number as long as a card's.
-_ADDRESS = re.compile(r"(?<![\w.+%-])[\w.+%-]+(?:'[\w.+%-]+)?@[\w.-]*")
-_CARD = re.compile(r"(?<![\w/.$-])\d(?:[ -]?\d){13,18}(?![\w/-])")
-
-# Text that looks like the start of a value, but is not.
-_NO_VALUE = (
-    r"(?i:\b(?:column(?:_name)?|field(?: name)?|table|dataset|relation|identifier|keyword)):? "
-    rf"{_QUOTED_NAME}(?![\w'\"])",
-    r"""`[\w-]+(?:[.:][\w$*-]+)+`|'field list'|\(["']\)|"[(),;]"(?= |$)""",
-    r"\bgs://\S+|(?<=\w)'(?=(?:t|s)\b)",
-    r"(?:\b(?:[Ee]rror|ERROR|message|exceeded|execution|Denied|Exists|File|types?|signatures?"
-    r"|Unrecognized name|Not found|refused|failure|limits|location|parse JSON|position \d+)"
-    r"|\w(?:Error|Exception)): ",
-    rf"\b(?:[Ff]ields?|column|table|column_type): {_TABLE}(?=[;.,)]*$|[;.,)] | [a-z_]+: | File: )",
-    rf"\b(?:Table|Dataset|Project) {_TABLE}: ",
-    r"\b(?:Rows|errors|bad|percent|position|billed|line_number|column_index|\w+_of_line): \d+",
+# Each § may hold a value. So may whatever follows a message.
+_MESSAGES = (
+    # Loads
+    r"(?:CSV|JSON) (?:table|processing) encountered too many errors, giving up"
+    r"(?:\. Rows: \d+; errors: \d+(?:; max bad: \d+; error percent: \d+)?)?",
+    r"CSV table references column position \d+, but line contains only \d+ columns\.?(?:<COLUMN>)?",
+    r"Too many values in (?:line|row)|Missing close (?:double )?quote(?: character)?",
+    r"Data between close (?:double )?quote (?:character )?\(.\) and field separator",
+    r"Bad character \(ASCII \d+\) encountered|Parser terminated before end of string",
+    "Could not parse '§' as (?:an? )?<TYPE>(?: for field <NAME>)?",
+    'Unable to parse<COLUMN> value: "§"(?: File: <PATH>$)?',
+    r"Could not convert value§ to <TYPE>\. Field: <NAME>; Value: ",
+    "(?:No such|Missing required|Array specified for non-repeated) field: <NAME>",
+    "Required (?:field|column value for column index:) <NAME> (?:cannot be null|is missing)",
+    "Field <NAME> (?:has changed (?:type|mode) from <TYPE> to <TYPE>|is missing in new schema)",
+    r"Cannot add (?:required )?fields (?:to an existing schema\. )?\(field: <NAME>\)",
+    "Some rows belong to different partitions|Incompatible table partitioning specification",
+    # Queries
+    r"Invalid record at line \d+: ",  # Embulk's, which the next would take for a type
+    "(?:Bad|Invalid) <TYPE>(?: value| string)?:? §<COLUMN>",
+    "Could not cast literal § to type <TYPE>",
+    "Could not parse § as an? <TYPE>$",
+    "Failed to parse input string |division by zero|<TYPE> overflow|Syntax error|Assertion failed",
+    r"Unrecognized name: <NAME>(?:; Did you mean <NAME>\?)?|Name <NAME> not found inside <NAME>",
+    "Column name <NAME> is ambiguous|Column <NAME> is not present in table <NAME>",
+    r"No matching signature for (?:operator|(?:aggregate )?function) [\w=<>!+*/-]+",
+    "Value has type <TYPE> which cannot be inserted into column <NAME>, which has type <TYPE>",
+    r"Inserted row has wrong column count; Has \d+, expected \d+",
+    "Scalar subquery produced more than one element|Array index § is out of bounds",
+    "UPDATE/MERGE must match at most one source row for each target row",
+    "UPDATE or DELETE statement over table <NAME> would affect rows in the streaming buffer",
+    "Cannot query over table '<NAME>' without a filter",
+    "Could not serialize access to table <NAME> due to concurrent update",
+    "Transaction is aborted due to concurrent update",
+    # Any job
+    "(?:Not found|Already Exists): (?:Table|Dataset|Function|URIs?|Uris) (?:<PATH>|<NAME>)"
+    r"(?: was not found in location [\w-]+)?",
+    "Access Denied(?:: (?:Table|Dataset|Project) <NAME>)?"
+    r"(?:: (?:User does not have|Permission)(?: permission)?)?§\bbigquery\.[a-z]+\.[a-zA-Z]+",
+    "(?:Quota exceeded|Exceeded rate limits|Resources exceeded during query execution)"
+    "(?:: (?:Your (?:table|project|user) exceeded|too many|Not enough|The query could) [a-z ]+)?",
+    r"Query exceeded limit for bytes billed: \d+|Response too large to return",
+    "Job execution was cancelled(?:: (?:User requested cancellation|Job timed out))?",
+    "An internal error occurred|The job encountered an (?:internal )?error during execution",
+    # Embulk, and the databases behind it
+    "For input string: |Failed to parse |Java heap space",
+    "Unknown column '<NAME>'|Table '<NAME>' doesn't exist",
+    'ERROR: (?:relation|column) "<NAME>" does not exist',
+    r"Incorrect <TYPE> value: § for column '<NAME>' at row \d+$",
+    "Connection (?:refused|reset|timed out)|(?i:read|connect) timed out",
+    "Communications link failure|Access denied for user |Duplicate entry ",
+    # Our own words, which a stored incident may hold
+    "TROCCO reports an error|it reached TROCCO's time limit",
 )
-_VALUE_STARTS = (
-    r"""(?=['"`“‘「{])|: |(?<=[\w)])=""",
-    r"\bCould not parse |\b(?:convert|Invalid) value (?!to |for )",
-    r"\b[Vv]alue (?:of )?(?=-?\d)",
-)
-_FIRST_VALUE = re.compile(f"{'|'.join(_NO_VALUE)}|(?P<start>{'|'.join(_VALUE_STARTS)})")
-
-# What BigQuery, Embulk and the databases behind it say after a value.
-_AFTER_A_VALUE = (
-    rf"(?:as|to)(?: an?| type)? {_TYPE}(?: for field {_NAME})?",
-    r"\(position \d+\)|starting at location \d+|at \[\d+:\d+\]|at (?:row|line|index) \d+",
-    r"with message(?= ')|Unable to parse|Required format is YYYY[][YMDHS:. -]*[]DS]",
-    r"could not be parsed|is out of range|does not exist|already exists",
-    rf"for (?:column|key) {_QUOTED_NAME}",
-    rf"Field: {_NAME}(?:; Value:|$)|error in {_TYPE}",
-    rf"(?:line_number|byte_offset_to_start_of_line|column_index): \d+|column_type: {_TYPE}",
-    rf"column_name: {_QUOTED_NAME}|value:(?= \")|File: gs://\S+$",
-)
-_KNOWN = re.compile(rf"""(?<=[ '"])({"|".join(_AFTER_A_VALUE)})(?!\w)""")
-_EDGES = " '\"`.,;:"
+_PLACE_IN_SQL = r"\bat \[\d{1,6}:\d{1,6}\]$"
+_PUNCTUATION = " .:;"
 
 
-def mask_values(error: str) -> str:
-    """The error on one line, without what could be a row's value."""
+def mask_values(error: str, reason: str = "") -> str:
+    """The parts of the error that we know, on one line, with MASK in place of the rest.
+
+    `reason` is put before an error that is not known at all.
+    """
     text = " ".join(error[:LONGEST_READ].split())
-    text = _CARD.sub(MASK, _ADDRESS.sub(MASK, text))
-    start = next((m.end() for m in _FIRST_VALUE.finditer(text) if m.lastgroup), len(text))
-    parts = _KNOWN.split(text[start:])
-    parts[::2] = map(_masked, parts[::2])
-    return text[:start] + "".join(parts)
+    openings = _compiled(f"(?:{'|'.join(_OPENINGS)})*").match(text)
+    end, later = openings.end() if openings else 0, []
+    for first, *rest in (message.split("§") for message in _MESSAGES):
+        if found := _compiled(first).match(text, end):
+            end, later = found.end(), rest
+            break
+    kept = text[:end]
+    for part in (*later, _PLACE_IN_SQL):  # the last that fits, since a value may hold anything
+        if found := _compiled(f"(.*)({part})").match(text, end):
+            kept, end = kept + _masked(found[1]) + found[2], found.end()
+    kept += _masked(text[end:])
+    is_unknown = not kept or kept.lstrip(_PUNCTUATION).startswith(MASK)
+    return ": ".join(filter(None, (reason * is_unknown, kept)))
 
 
 def _masked(text: str) -> str:
-    """Keeps the punctuation at each end, and closes a quote that would be left open."""
-    if not (value := text.strip(_EDGES)):
+    """Keeps the punctuation that parts it from our words."""
+    if not (value := text.lstrip(_PUNCTUATION)):
         return text
-    before, _, after = text.partition(value)
-    quote = before.strip()[-1:]
-    closing = quote if quote in "'\"`" and quote not in after else ""
-    return f"{before}{MASK}{closing}{after}"
+    return f"{text.removesuffix(value)[:2]}{MASK}{' ' * text.endswith(' ')}"
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(re.sub("<([A-Z]+)>", lambda part: _PARTS[part[1]], pattern))

@@ -14,7 +14,7 @@ from airflow_bqmeta._deadline import ASK_FOR_MORE_TIME, THREADS, Deadline, OutOf
 from airflow_bqmeta.model.errors import ServiceError
 from airflow_bqmeta.model.jobs import Job, JobKind
 from airflow_bqmeta.model.json_types import Json
-from airflow_bqmeta.model.row_values import MASK, mask_values
+from airflow_bqmeta.model.row_values import mask_values
 
 ADDRESS = "https://trocco.io"
 ZONE = "Asia/Tokyo"  # of the API's time filters
@@ -26,12 +26,6 @@ LONGEST_WAIT_SECONDS = 60.0  # for the rate limit to reset
 _FAILED = {"error": "TROCCO reports an error", "timeout": "it reached TROCCO's time limit"}
 _NOT_RUN = ("canceled", "skipped")
 _CAUSE = re.compile(r"(?:Caused by|\bError): *(.+)")
-# A log can quote a source's address or reply, with what was in them.
-_SECRET = re.compile(
-    r"(?<=://)[^/\s]+(?=@)|(?<=\w\?)\S+|\b(?:bearer|basic) \S+"
-    r"|(?:password|passwd|pwd|secret|token|key|authorization)\w*[\"']?\s*[=:].*",
-    re.IGNORECASE,
-)
 
 
 class TroccoError(ServiceError):
@@ -115,7 +109,7 @@ class Trocco:
         causes = [cause for s in streams for cause in _CAUSE.findall(s.get("content") or "")]
         if not causes:
             return None
-        return mask_values(_SECRET.sub(MASK, causes[-1][:2000]))[:300].strip(" .")
+        return mask_values(causes[-1], job.error or "")[:300].strip(" .")
 
     def _job(self, item: Json, label: str) -> Job:
         started = _time(item.get("started_at") or item["created_at"])

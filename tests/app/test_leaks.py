@@ -61,12 +61,12 @@ def test_a_rows_value_is_masked_everywhere(cli, scene, slack, caplog):
 def test_an_error_that_an_earlier_release_stored_is_masked(cli, scene, slack, sandbox):
     cli.policy(RULE)
     scene.table("p.mart.sales", 5, at("02:00", 1))
-    store(scene, load("mart.sales", at("02:00"), error="boom"))
+    store(scene, load("mart.sales", at("02:00"), error="Syntax error"))
     cli("run", now=NOW)
     log = EventLog(Session(policy(RULE), now=NOW + HOUR))
     state = log.read()
     [incident] = state.incidents
-    old = replace(incident, message=incident.message.replace("boom", ERROR))
+    old = replace(incident, message=incident.message.replace("Syntax error", ERROR))
     event, told = state.record(EventKind.OPENED, old), dict.fromkeys(old.told, str(NOW))
     log.append([event._replace(detail=event.detail | {"group": None, "told": told})])
     assert old.message.replace("Ann Lee", "***") in page(cli, NOW + 2 * HOUR)
@@ -92,7 +92,7 @@ def layoffs(cli, scene):
         store(scene, query("mart.kpi", at("03:00", day), "hr.layoffs_plan"))
         cli("snapshot", now=at("08:00", day))
     scene.drop("p.hr.layoffs_gone")
-    error = "Access Denied: Table p:hr.layoffs_20260601: cannot join p.layoffs.all to p:hr.staff"
+    error = "Not found: Table p:hr.layoffs_20260601 was not found in location US, nor p.layoffs.all"
     store(scene, query("mart.sales", at("04:00"), error=error))
 
 
@@ -102,7 +102,7 @@ def test_an_excluded_table_is_counted_and_never_named(layoffs, cli, scene, slack
     assert cli.json("cost", now=NOW)["bytes"] == 20 * GIB
     found, _ = findings(cli, "load,inputs")
     assert found["mart.kpi"]["message"].count("an excluded table") == 2
-    assert "join (an excluded table) to p:hr.staff" in found["mart.sales"]["message"]
+    assert "Table (an excluded table) was not found" in found["mart.sales"]["message"]
     (cli.folder / "h.csv").write_text(cli("history", "export").stdout)
     assert "layoffs" not in json.dumps(cli.json("cost", "--history", "h.csv", now=NOW))
 

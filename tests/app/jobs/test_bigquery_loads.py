@@ -72,7 +72,7 @@ def test_a_good_load_is_ok(verdict):
 @pytest.mark.parametrize(
     ("facts", "words"),
     [
-        ({"error": "CSV has too many errors."}, "02:01 after 1m: CSV has too many errors"),
+        ({"error": "Too many values in row."}, "02:01 after 1m: Too many values in row"),
         ({"rows": 0}, "wrote 0 rows in 1m; expected at least 1 row"),
         ({"bad": 3}, "wrote 100 rows and skipped 3 rows in 1m; expected no skipped rows"),
         ({"took": 45 * MINUTE}, "in 45m; expected 30m at most"),
@@ -148,7 +148,10 @@ def test_a_load_is_followed_through_its_temporary_table(verdict, temporary):
 
 def test_a_failed_load_into_a_temporary_table_is_the_real_ones(verdict):
     found = verdict(load("raw.orders", at("02:00", 1)), load(EMBULK, at("02:00"), error="boom"))
-    assert (found["status"], found["observed"]["error"]) == ("fail", "boom")
+    assert (found["status"], found["observed"]["error"]) == (
+        "fail",
+        "BigQuery's reason is invalid: ***",
+    )
 
 
 def test_a_staging_table_is_known_from_its_earlier_copy(verdict):
