@@ -25,7 +25,8 @@ from airflow_bqmeta.incidents.told import Told
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.wording import count
 
-LONGEST_PAGE = 900  # PagerDuty takes a summary of 1,024 characters
+LONGEST_EVENT = 900  # PagerDuty takes a summary of 1,024 characters
+SHORTEST_CHAT = 1000  # a service that takes fewer characters, such as SMS, gets only the start
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=[A-Za-z][A-Za-z0-9]*://)")
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):[^/]*@|pass(?:word)?=[^&]*")
 # For each paging service: the argument that names a page, and the actions that open and end it.
@@ -34,11 +35,12 @@ _PAGERS = {
         ("pagerduty", "firehydrant", "ilert", "incidentio", "opsimates", "signl4", "squadcast"),
         ("dedup", "map", "resolve"),
     ),
+    "teampager": ("dedup", "map", "resolve"),
     "pagertree": ("tid", "create", "resolve"),
     "goalerts": ("dedup", "map", "close"),
     "splunk": ("entity_id", "critical", "recovery"),
 }
-_CANNOT_RESOLVE = ("opsgenie", "jira", "spike", "xmatters")
+_CANNOT_RESOLVE = ("opsgenie", "jira", "spike", "xmatters", "betterstack")
 
 
 def split_urls(text: str) -> list[str]:
@@ -70,20 +72,22 @@ def services(text: str, name: str) -> list[Destination]:
             )
         schemes = plugin.secure_protocol or plugin.protocol
         scheme = schemes if isinstance(schemes, str) else schemes[0]
-        if scheme in _CANNOT_RESOLVE:
+        is_log = scheme == "betterstack" and plugin.host  # its other kind of URL pages nobody
+        if scheme in _CANNOT_RESOLVE and not is_log:
             raise InputError(
                 f"{name}: Apprise cannot end a page in {plugin.service_name}, so each would stay "
                 "open. Use the service's e-mail address, or the JSON webhook."
             )
-        found.append((Pager if scheme in _PAGERS else Chat)(url, scheme, str(plugin.service_name)))
+        found.append((Pager if scheme in _PAGERS else Chat)(url, scheme, plugin))
     return [*sorted(found, key=lambda service: isinstance(service, Pager))]
 
 
 class _Service:
     has_channels = False
 
-    def __init__(self, url: str, scheme: str, name: str) -> None:
-        self._url, self._scheme, self._name = url, scheme, name
+    def __init__(self, url: str, scheme: str, plugin: Any) -> None:
+        self._url, self._scheme = url, scheme
+        self._name, self._longest = str(plugin.service_name), int(plugin.body_maxlen)
 
     def address(self, channel: str | None) -> str:
         """Leaves out the password, which may change, and could be guessed from a fingerprint."""
@@ -125,7 +129,8 @@ class Chat(_Service):
         text = plain_text(digest_message(digest, context, has_threads=False))
         title, _, body = text.partition("\n")
         kind = "failure" if digest.opened or digest.reminders else "info"
-        self._notify(title, body.strip(), kind, overflow="split")
+        overflow = "split" if self._longest >= SHORTEST_CHAT else "truncate"
+        self._notify(title, body.strip(), kind, overflow=overflow)
         return ()
 
 
@@ -139,7 +144,9 @@ class Pager(_Service):
 
     def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
         if key := digest.event_key:
-            self._page(key, _summary(digest.opened), is_end=False)
+            self._page(
+                key, _summary(digest.opened, min(self._longest, LONGEST_EVENT)), is_end=False
+            )
         # An address that replaces another is sent that one's resolves.
         told = (own for update in digest.ended for own in _told_to(update.incident, digest.address))
         for key in sorted({key for own in told for key in own.keys} - digest.open_keys):
@@ -163,7 +170,7 @@ def _told_to(incident: Incident, address: str) -> Iterable[Told]:
     return [incident.told[address]] if address in incident.told else incident.told.values()
 
 
-def _summary(updates: Sequence[IncidentUpdate]) -> str:
+def _summary(updates: Sequence[IncidentUpdate], longest: int) -> str:
     origin = shared_origin([update.incident for update in updates])
     first = min((update.finding for update in updates), key=first_to_mend)
     others = len({update.finding.ref for update in updates}) - 1
@@ -171,7 +178,7 @@ def _summary(updates: Sequence[IncidentUpdate]) -> str:
     text += f"{first.table} {first.message}"
     rest = f". {count(others, 'more table')} with the same cause." if others else ""
     rest += f" Runbook: {first.runbook}" if first.runbook else ""
-    return text[: max(LONGEST_PAGE - len(rest), 0)] + rest
+    return text[: max(longest - len(rest), 0)] + rest
 
 
 def _plugin(url: str) -> Any:

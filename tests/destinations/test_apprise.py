@@ -88,6 +88,22 @@ def test_each_service_is_owed_its_own_news_and_no_secret_is_said(
     assert "sandbox-secret" not in said + caplog.text
 
 
+@pytest.mark.parametrize(("longest", "is_one"), [(160, True), (1000, False)])
+def test_a_long_digest_is_one_text_message_but_whole_in_a_chat(
+    team, slack, chat_url, monkeypatch, longest, is_one
+):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", longest)
+    team.destinations = services(chat_url, "here")
+    team.run(*(finding(f"d{n}.t", message="added 4 rows " * 20) for n in range(6)))
+    assert (len(slack.json_posts) == 1) == is_one
+    assert "6 tables failing" in slack.json_posts[0]["title"]
+
+
+def test_a_log_of_better_stack_is_no_paging_service():
+    [log] = services("betterstack://sourcetoken@127.0.0.1", "here")
+    assert log.address(None).startswith("apprise-betterstack")
+
+
 def test_a_pager_gets_errors_only_and_a_resolve_for_each(team, slack, pages):
     warning = finding("d.w", severity="warn")
     team.run(finding("d.a", runbook=RUNBOOK), finding("d.b"), warning)
@@ -125,6 +141,7 @@ def test_the_page_of_a_table_that_is_dropped_gives_way_to_that(team, pages):
         ("json://127.0.0.1 tgram://very-secret", "cannot read URL number 2"),
         ("very-secret", "cannot read URL number 1"),
         ("opsgenie://very-secret", "cannot end a page in Opsgenie"),
+        ("betterstack://very0secret0token/ops@example.com", "cannot end a page in Better Stack"),
     ],
 )
 def test_a_bad_url_exits_2_and_is_not_echoed(cli, monkeypatch, caplog, url, words):
@@ -142,6 +159,7 @@ def test_a_bad_url_exits_2_and_is_not_echoed(cli, monkeypatch, caplog, url, word
         "pagerduty://a@b",
         "pagertree://int_abcdefghijk",
         "signl4://abcdefgh",
+        "teampager://0123456789/tpwh_abcdefgh",
         "ilert://il1api0123456789abcdef",
         "goalerts://127.0.0.1/0a1b2c3d-0a1b-0a1b-0a1b-0a1b2c3d4e5f",
         "victorops://route@0a1b2c3d-0a1b-0a1b-0a1b-0a1b2c3d4e5f",
