@@ -154,3 +154,38 @@ def test_match_is_refused_where_it_cannot_apply(cli):
         refused = cli("check", "--tables", "d.t", "--match", "any", *more)
         assert refused.exit_code == 2 and "to a second gate" in refused.stderr
     assert cli("check", "--match", "any").exit_code == 2
+
+
+@pytest.fixture
+def told(slack, heard, monkeypatch):
+    monkeypatch.setenv("BQMETA_SLACK_WEBHOOK_URL", slack.webhook_url)
+    return heard
+
+
+@pytest.mark.parametrize("name", ["stock_{:%Y%m%d_%H%M%S}", "prices_{:%Y%m%d%H%M}"])
+def test_tables_named_by_their_time_are_cleaned_up_quietly_and_a_stop_is_told(
+    cli, scene, told, name
+):
+    written = [NOW + day * DAY - HOUR + timedelta(seconds=47 * (day % 5)) for day in range(20)]
+    for day, at in enumerate(written):
+        scene.table(f"p.d.{name.format(at)}", 5000 + 13 * day, at, at)
+        if day >= 7:
+            scene.drop(f"p.d.{name.format(written[day - 7])}")
+        assert cli("run", now=NOW + day * DAY).exit_code == 0
+    assert not [text for text in told() if "🔴" in text or "🟡" in text]
+    assert cli("run", now=NOW + 20 * DAY + 12 * HOUR).exit_code == 1
+    [urgent] = told()
+    assert urgent.startswith("🚨") and "YYYYMMDD" in urgent
+
+
+def test_builds_that_swap_datasets_are_quiet_and_a_stop_of_both_is_told(cli, scene, told):
+    for day in range(24):
+        dataset = ("mart_blue", "mart_green")[day // 3 % 2]
+        at = NOW + day * DAY - HOUR
+        scene.table(f"p.{dataset}.orders", 90_000 + 1000 * day + day % 3, at, at)
+        exit_code = cli("run", now=NOW + day * DAY).exit_code
+        said = told()
+        assert day < 7 or not (exit_code or any("🔴" in text for text in said))
+    assert cli("run", now=NOW + 24 * DAY + 12 * HOUR).exit_code == 1
+    [urgent] = told()
+    assert urgent.startswith("🚨") and "mart_green.orders" in urgent and "blue" not in urgent
