@@ -14,28 +14,15 @@ from airflow_bqmeta.model.errors import BqmetaError, InputError, suggest
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_UNKNOWN = 1, 2, 3
 
 # Each is in a module of this package, imported only when it is needed.
-_COMMANDS = (
-    "init",
-    "doctor",
-    "run",
-    "snapshot",
-    "check",
-    "explain",
-    "log",
-    "backtest",
-    "history",
-    "incidents",
-    "mute",
-    "unmute",
-    "accept",
-    "watchdog",
-    "report",
-    "cost",
-    "freshness",
-    "config",
-    "demo",
-    "sandbox",
-)
+_SECTIONS = {
+    "Set up": ("init", "doctor", "config", "history"),
+    "Watch": ("run", "snapshot", "check", "watchdog"),
+    "Look into it": ("explain", "log", "incidents", "backtest", "report", "cost"),
+    "Act": ("mute", "unmute", "accept"),
+    "Try it with no account": ("demo", "sandbox"),
+    "Only for tblmonit's files": ("freshness",),
+}
+_COMMANDS = [name for names in _SECTIONS.values() for name in names]
 _IN_OTHER_MODULES = {
     "snapshot": "check",
     "watchdog": "run",
@@ -59,6 +46,12 @@ class _Commands(click.Group):
         # Left to itself, click cuts a summary short rather than wrap it.
         command.short_help = command.short_help or (command.help or "").partition("\n\n")[0]
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl([(n, c.short_help or "") for n, c in commands.items() if c])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -15,7 +15,10 @@ from airflow_bqmeta.report.dbt_notes import summary_of
 @click.group(commands=[convert, expand])
 @shared_flags
 def config() -> None:
-    """Validate a policy, or print its JSON Schema. Expand or convert a tblmonit file."""
+    """Validate a policy, or print its JSON Schema.
+
+    `convert` and `expand` are only for tblmonit's files.
+    """
 
 
 @config.command()

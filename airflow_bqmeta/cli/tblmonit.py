@@ -81,6 +81,8 @@ def freshness(
 ) -> None:
     """Print the stale tables of a tblmonit file, which may have names or patterns.
 
+    For a policy, or for dbt's source freshness, use `bqmeta check`.
+
     Like tblmonit, it exits 0 whether or not it prints any. It exits 3 when a table could not be
     checked, and says why on stderr.
     """

@@ -55,6 +55,8 @@ def starter_policy(
     zone, zone_lines = _zone(watched, own_zone)
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_NAME}",
+        "# With the line above, an editor can complete and check the keys.",
+        "",
         f"# Watches every table, new ones too: now {count(tables, 'table')} in "
         f"{count(len(watched), 'dataset')}.",
         "# What is normal for each is learned, so no rule is needed.",
@@ -69,12 +71,12 @@ def starter_policy(
         lines += [f"# dbt: {json.dumps(manifest, ensure_ascii=False)}", ""]
     if working:
         lines += [f"# Skipped, since tools make them for their own use: {by_tool(working)}."]
-        lines += ["# working_tables: watch", ""]
+        lines += ["# working_tables: watch  # uncomment to watch them too", ""]
     if scratch:
-        lines += ["exclude:  # their names look like scratch space"]
+        lines += ["exclude:  # never checked, since their names look like scratch space"]
         lines += [f'  - "{dataset}.*"' for dataset in scratch]
     else:
-        lines += ['# exclude: ["tmp_*.*", "*.*_backup"]']
+        lines += ['# exclude: ["tmp_*.*", "*.*_backup"]  # these tables are never checked']
     lines += ["", "# Uncomment a rule to set a deadline in place of the learned one.", "rules:"]
     return "\n".join([*lines, *_example_rules(watched, zone), ""])
 
@@ -109,15 +111,15 @@ def _example_rules(snapshots: Sequence[Snapshot], zone: ZoneInfo) -> list[str]:
         shards = count(family.shard_count, "shard")
         lines += [
             f"  # - tables: {json.dumps(name, ensure_ascii=False)}  # a family of {shards}",
-            f"  #   freshness: {_usual_deadline(family, zone)}",
+            f"  #   freshness: {_usual_deadline(family, zone)}  # that day's shard is due by then",
         ]
     if len(families) > MOST_FAMILIES:
         lines += [f"  # # Other shard families, watched likewise: {len(families) - MOST_FAMILIES}"]
     largest = max(snapshots, key=lambda snapshot: len(snapshot.tables), default=None)
     return [
         *lines,
-        f'  # - tables: "{largest.dataset if largest else "raw"}.*"',
-        '  #   freshness: {by: "09:00", days: business}',
+        f'  # - tables: "{largest.dataset if largest else "raw"}.*"  # each table of a dataset',
+        '  #   freshness: {by: "09:00", days: business}  # is loaded by 09:00 on each working day',
     ]
 
 

@@ -79,8 +79,9 @@ def reach_of(context: Mapping[str, Any]) -> str:
 
 def summary_line(result: RunResult) -> str:
     counts = [f"{result.counts[s]:,} {s.value}" for s in Status if result.counts[s]]
-    lead = f"{count(result.tables, 'table')}; findings" if result.tables else "Findings"
-    return f"{lead}: {', '.join(counts) or 'none'}"
+    tables = f" of {count(result.tables, 'table')}" if result.tables else ""
+    checks = count(sum(result.counts.values()), "check") + tables
+    return f"{checks}: {', '.join(counts)}" if counts else checks
 
 
 def findings_text(findings: Sequence[Finding]) -> str:

@@ -20,13 +20,14 @@ ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SCHEMA = json.loads(policy_schema())
 SERVERS = ("demo", "sandbox")  # they have tests of their own
-ALL_IS_WELL = r"^1 table; findings: 2 learning, 1 skipped\n"
+ALL_IS_WELL = r"^3 checks of 1 table: 2 learning, 1 skipped\n"
 # For each command in the docs: its exit code, and a regex for what it prints and then writes to
 # files. A page's commands run in order, on the warehouse of `acme`.
 EXPECTED = {
     "init --project acme-prod": (0, r"^Wrote bqmeta.yaml.*\nprojects:\W+acme-prod"),
     "init --project my-project": (0, r"^Wrote bqmeta.yaml.*\nprojects:\W+my-project"),
     "doctor": (0, r"1 table in 1 dataset.*snapshots in US can be written.*\nReady to run"),
+    "config validate": (0, r"^bqmeta.yaml is valid. It has 1 project and"),
     "run": (0, ALL_IS_WELL + "Nothing to post"),
     "snapshot": (0, r"^Recorded 1 table of 1 dataset in acme-prod.bqmeta.snapshots"),
     # It follows `config convert`, whose file names shards that the warehouse lacks.
@@ -37,9 +38,9 @@ EXPECTED = {
     "explain raw_app.orders": (0, r"^acme-prod.raw_app.orders +learning\n9 rows, 900 B"),
     "log raw_app.orders --since 2d": (0, r"^acme-prod.raw_app.orders: 1 change .*created +9\n"),
     # The page's `run` and `snapshot` count as one where they fall in the same second.
-    "backtest": (0, r"^1 table; findings: (4 learning, 2|6 learning, 3) skipped\n"),
+    "backtest": (0, r"^(6|9) checks of 1 table: (4 learning, 2|6 learning, 3) skipped\n"),
     "backtest --history history.csv": (0, ALL_IS_WELL),
-    "backtest --history history.csv --only growth": (0, r"findings: 1 learning, 1 unknown\n$"),
+    "backtest --history history.csv --only growth": (0, r"table: 1 learning, 1 unknown\n$"),
     "history export": (0, r"^snapshot_at,.*,acme-prod,raw_app,orders,.*,9,900,TABLE,"),
     "history import history.csv": (0, r"^Read 1 row in 1 snapshot; added 0 snapshots"),
     "mute raw_app.* --for 2d --reason moving to the new loader": (0, r"^Muted raw_app.\* until"),
@@ -151,7 +152,8 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
-    assert page.name in f"README.md {PAGES[0].read_text(encoding='utf-8')}"
+    contents = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    assert page.name in f"README.md CHANGELOG.md index.md {contents}"
     for link in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text(encoding="utf-8")):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page

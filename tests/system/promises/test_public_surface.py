@@ -16,7 +16,7 @@ COMMANDS = {
     "doctor": f"--send-test {COMMON}",
     "run": f"--only --tables --all {COMMON}",
     "snapshot": COMMON,
-    "check": f"--only --tables --min-rows --partition --all {COMMON}",
+    "check": f"--only --tables --match --min-rows --partition --all {COMMON}",
     "explain": f"--history {COMMON} {CSV}",
     "log": f"--since --history {COMMON} {CSV}",
     "backtest": f"--history --only --all {COMMON} {CSV}",
@@ -33,6 +33,7 @@ COMMANDS = {
     "config convert": TBLMONIT,
     "config expand": TBLMONIT,
     "config schema": "",
+    "config validate": "--config",
     "demo": "--serve",
     "sandbox": "--port --host --slack-port",
 }
