@@ -1,3 +1,3 @@
 """Monitor BigQuery tables from their metadata. Imports nothing: Airflow loads this at start-up."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
