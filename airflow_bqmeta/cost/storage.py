@@ -258,6 +258,12 @@ class StorageTotals:
                 f"{count(len(self._unread), 'dataset')} could not be read: "
                 f"{listed(sorted(self._unread))}. Each counts as it was last seen, if it ever was."
             )
+        first = min(d.first_day for d in self._datasets)
+        if late := sorted(d.name for d in self._datasets if max(d.made_day, first) < d.first_day):
+            yield (
+                f"The snapshots of {listed(late)} began later than the others. Growth from before "
+                "then is not known, and is not counted."
+            )
         if self._linked:
             yield f"This leaves out {count(self._linked, 'linked dataset')}, whose publisher pays."
         if self._copied:

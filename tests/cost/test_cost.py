@@ -118,6 +118,7 @@ def test_a_newly_watched_family_is_no_growth():
 
     found = estimate(tables)
     assert (found["bytes"] // GIB, found["growth_bytes"], found["fastest_growers"]) == (60, 0, [])
+    assert found["notes"][0].startswith("The snapshots of p.new began later")
 
 
 def price_in(months, found):
@@ -237,6 +238,16 @@ def test_partitions_age_one_by_one_unless_each_load_rewrites_them(is_rewritten, 
     assert found["long_term_bytes"] == pytest.approx(long_term * GIB, abs=GIB)
     more = price_in(12, found)["likely"] - found["usd_a_month"]
     assert more == pytest.approx(365 * (0.02 if is_rewritten else 0.01), abs=0.02)
+
+
+def test_the_first_snapshot_prices_old_partitions_as_long_term(cli, scene):
+    written = [NOW - timedelta(days=back, hours=5) for back in range(400)]
+    days = [{"id": f"{at:%Y%m%d}", "rows": 9, "size": GIB, "modified": at} for at in written]
+    table = {"rows": 3600, "size": 400 * GIB, "modified": written[0], "created": written[-1]}
+    scene.tables([{"name": "p.d.t", "partitions": days, **table}])
+    cli.policy()
+    cli("snapshot", now=NOW)
+    assert cli.json("cost", now=NOW)["usd_a_month"] == pytest.approx(90 * 0.02 + 310 * 0.01)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -50,7 +50,7 @@ function sliceChart({ slices }, height) {
   const least = Math.min(1, ...bars.slice(1).map((bar, i) => bar.day - bars[i].day));
   const length = { hour: 1 / 24, day: 1, month: 30, year: 365 }[slices.period] ?? least;
   const ticks = countTicks(0, Math.max(...slices.rows, 1));
-  const name = (day) => (slices.period === "day" ? longDay(day) : new Date(Math.round(day * DAY_MS)).toISOString().slice(0, { month: 7, year: 4 }[slices.period] ?? 16).replace("T", " "));
+  const name = (day) => (slices.period === "day" ? longDay(day) : new Date(Math.round(day * DAY_MS)).toISOString().slice(0, { second: 19, month: 7, year: 4 }[slices.period] ?? 16).replace("T", " "));
   return plot({
     title: `Rows in each ${slices.unit} now`,
     keys: [slices.failed.length > 0 && ["failed", "Damaged or missing"]],
@@ -204,7 +204,8 @@ function sizeChart(table, at, { height } = {}) {
 // The chart that best shows whether a finding is real.
 function chartFor(finding, table, at) {
   if (finding.status === "fail" && ["expiry", "schema"].includes(finding.check)) return null;
-  const best = { freshness: arrivalChart, inputs: arrivalChart, growth: loadChart, load: loadChart }[finding.check] || sizeChart;
+  const isEmpty = finding.observed?.rows === 0 && !finding.observed.last_modified;
+  const best = { freshness: !isEmpty && arrivalChart, inputs: arrivalChart, growth: loadChart, load: loadChart }[finding.check] || sizeChart;
   const options = { height: 140, most: 42 };
   const isOfSlices = finding.observed?.partition || (finding.expected?.min_rows && finding.observed?.partitions);
   return (isOfSlices && sliceChart(table, options.height)) || best(table, at, options) || sizeChart(table, at, options);

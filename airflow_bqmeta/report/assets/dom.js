@@ -53,7 +53,9 @@ const STATUSES = {
 
 const icon = (status) =>
   svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, svg("path", { d: STATUSES[status][1] }));
-const badge = (status) => h(`span.badge.${status}`, icon(status), STATUSES[status][0]);
+const badge = (status, word = STATUSES[status][0]) => h(`span.badge.${status}`, icon(status), word);
+// One check, or one task's checks, cannot show that a table is healthy.
+const checkBadge = (status) => badge(status, { ok: "Passed", old: "Passed then" }[status]);
 
 const banner = (status, heading, ...text) =>
   h(`section.banner.${status}`, { role: "status" }, icon(status), h("div", h("h1", heading), text.map((line) => line && h("p", line))));

@@ -115,7 +115,7 @@ function findingCard(group, site) {
     coming.finally(() => comingCharts.delete(coming));
   }
   const status = site.waiting && statusOf(worst) === "fail" ? "waiting" : statusOf(worst) === "ok" && site.stale ? "old" : statusOf(worst);
-  const heading = h("h3", badge(status), isMuted(group) && badge("muted"), tableName(group.table, site));
+  const heading = h("h3", checkBadge(status), isMuted(group) && badge("muted"), tableName(group.table, site));
   const body = h("div", heading, worst.cause && h("p", h("b", `${worst.cause}.`)), group.findings.map((finding) => findingBody(finding, site)), group.followers.length > 0 && followerList(group.followers, site), findingActions(group.findings, site, group.followers));
   return h(`article.card.incident.${status}`, body, h("div.evidence", group.findings.map(missChart), site.has(group.table) && past));
 }

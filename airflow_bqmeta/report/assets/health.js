@@ -94,7 +94,7 @@ function coverage(site) {
     tile("Learning", whole(count("learning")), "too little history", choice("learning")),
     tile("Unreadable", whole(count("unknown")), "could not be checked", choice("unknown")),
     tile("Skipped", whole(count("skipped")), "such as views", choice("skipped")),
-    tile("Excluded", whole(site.excluded), "not counting datasets"),
+    tile("Excluded", whole(site.excluded), "in watched datasets"),
   );
 }
 

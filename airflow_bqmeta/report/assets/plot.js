@@ -17,8 +17,15 @@ function byteTicks(high) {
   return niceTicks(0, high / unit).map((tick) => tick * unit);
 }
 
+function clockTicks(first, last, room) {
+  const step = [1, 5, 15, 60, 180, 360, 720].find((minutes) => (last - first) / minutes <= room) || 1440;
+  const minutes = Array.from({ length: Math.floor(last / step) - Math.ceil(first / step) + 1 }, (_, i) => (Math.ceil(first / step) + i) * step);
+  return minutes.map((minute) => [minute / 1440, minute % 1440 ? clock(minute) : shortDay(minute / 1440)]);
+}
+
 function dayTicks(first, last, width) {
   const room = Math.max(width / 70, 2);
+  if (last - first < 2) return clockTicks(first * 1440, last * 1440, room);
   const step = [1, 2, 7, 14, 28].find((days) => (last - first) / days <= room);
   const least = (last - first) / 30 / Math.max(width / 85, 1);
   const months = [1, 2, 3, 4, 6, 12].find((gap) => gap >= least) || 12 * Math.ceil(least / 12);

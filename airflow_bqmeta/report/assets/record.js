@@ -22,13 +22,14 @@ function recordCard(site, name) {
   if (!site.record) return null;
   const { incidents, groups, tables } = site.record;
   const firsts = new Map(incidents.map((incident) => [`${incident.group} ${incident.table}`, incident]));
+  const checksOf = ({ group }) => [...new Set(incidents.filter((own) => own.group === group).map((own) => own.check))].join(" and ");
   const rows = name ? incidents.filter((incident) => incident.table === name) : groups.map((group) => ({ ...firsts.get(`${group.group} ${group.tables[0]}`), ...group }));
   const title = "Incidents in the last 7 days";
   if (!rows.length) return card(title, h("p.faint", "No run recorded one."));
   const columns = [
     ["Opened", (row) => h("span.whole", moment(row.opened_at, site.built))],
     !name && ["Table", (row) => [tableName(row.table, site), row.tables.length > 1 && ` and ${whole(row.tables.length - 1)} more`]],
-    ["Check", (row) => h("span.whole", row.check, row.severity === "warn" && " (warning)")],
+    ["Check", (row) => h("span.whole", name ? row.check : checksOf(row), row.severity === "warn" && " (warning)")],
     ["Lasted", (row) => h("span.whole", lasting(row.duration_seconds))],
     ["State", (row) => stateWords(row.resolved_at ? row : { mute: row.mute })],
     ["What was seen", (row) => h("span.faint", row.cause || row.message.replace(/ \(https:\/\/\S+\)/, ""))],

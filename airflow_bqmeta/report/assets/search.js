@@ -1,6 +1,7 @@
 // Finds tables by what people paste: `p:d.t`, a name in backticks, a shard, a partition, or a glob.
 
-const DATE_WORDS = /yyyy|mm|dd|hh|ss/gi;
+// How a family's name spells the date of its shards.
+const DATE_SPELLING = /\*$|UNIXTIME|(?:(?:DD|MM)[-_ ]?){2}YYYY(?:[-_ T]*(?:HH|MM|SS))*|YYYY(?:[-_ T]*(?:MM|DD|HH|SS))*/i;
 
 function cleanName(text) {
   const name = text.replace(/^bigquery:\/\/(.*?)\/(.*?)\//, "$1.$2.").replaceAll("[*]", "*");
@@ -15,10 +16,11 @@ function matchesGlob(name, glob) {
 
 // Whether `word` ends in the name of one of this family's shards.
 function namesShard(family, word) {
-  const tail = family.match(/(\*|yyyy[-_mdhts0]*)$/i)?.[0];
-  if (!tail) return false;
-  const date = word.match(new RegExp(`${tail === "*" ? "\\d{8}" : tail.replace(DATE_WORDS, (part) => `\\d{${part.length}}`)}$`));
-  return date && `.${family}`.endsWith(`.${word.slice(0, date.index)}${tail}`);
+  const spelling = family.match(DATE_SPELLING)?.[0];
+  if (!spelling) return false;
+  const digits = spelling.replace(/\*|UNIXTIME|YYYY|MM|DD|HH|SS/gi, (part) => `\\d{${{ "*": 8, unixtime: 10 }[part.toLowerCase()] || part.length}}`);
+  const undated = (date) => word.slice(0, date.index) + spelling + word.slice(date.index + date[0].length);
+  return [...word.matchAll(new RegExp(digits, "g"))].some((date) => `.${family}`.endsWith(`.${undated(date)}`));
 }
 
 // A link may give the name without its project, or as BigQuery's tools spell it. A part of a name is not enough.

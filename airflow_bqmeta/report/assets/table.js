@@ -7,7 +7,7 @@ const tile = (label, value, note, attributes) =>
 
 function consoleUrl(name) {
   const [, project, d, t] = name.match(/^(.*)\.([^.]*)\.([^.]*)$/);
-  const place = /(\*|YYYY[-_MDHT0]+)$/.test(t) ? { page: "dataset" } : { t, page: "table" };
+  const place = /\*$|YYYY|UNIXTIME/.test(t) ? { page: "dataset" } : { t, page: "table" };
   return `https://console.cloud.google.com/bigquery?${new URLSearchParams({ project, p: project, d, ...place })}`;
 }
 
@@ -25,7 +25,7 @@ function tableFacts(table, site) {
 
 function recentLoads(table) {
   const isInside = ({ value, range }) => range[0] <= value && value <= range[1];
-  const mark = (load) => (load.warned ? h("span.badge.warn", icon("warn"), "Unusual") : h("span.badge.fail", icon("fail"), "Failed"));
+  const mark = (load) => (load.warned ? badge("warn", "Unusual") : badge("fail", "Failed"));
   const verdict = (load) => (load.failed ? mark(load) : h("span.whole", load.range ? (isInside(load) ? "In range" : "Passed") : "Not judged"));
   const span = (range) => (range ? `${whole(range[0])} to ${whole(range[1])}` : "–");
   const rows = loadsOf(table).slice(-RECENT_LOADS).reverse().map((load) => [
@@ -109,11 +109,11 @@ async function tableView(text, site) {
   const slices = sliceChart(table, 200);
   return [
     back,
-    h("div.heading", h("h1", name), badge(aged(site.statusOf(name))), window.top === window && outsideLink("Open in BigQuery", consoleUrl(name))),
+    h("div.heading", h("h1", name), (site.view === "run" ? checkBadge : badge)(aged(site.statusOf(name))), window.top === window && outsideLink("Open in BigQuery", consoleUrl(name))),
     site.stale && site.view === "health" && staleBanner(site),
     card(
       null,
-      findings.map((finding) => h("div.verdict", badge(aged(statusOf(finding))), findingBody(finding, site), missChart(finding))),
+      findings.map((finding) => h("div.verdict", checkBadge(aged(statusOf(finding))), findingBody(finding, site), missChart(finding))),
       followers.length > 0 && followerList(followers, site),
       findingActions(problems, site),
     ),

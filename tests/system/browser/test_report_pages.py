@@ -289,6 +289,43 @@ def test_a_table_that_shrank_shows_its_true_size(page, visit, tmp_path):
     expect(page.locator(".tip:visible")).to_have_text("Tue 9 Jun1 MiB")
 
 
+@pytest.mark.parametrize(
+    ("spelling", "family", "last", "tip"),
+    [
+        ("x_%Y%m%d_%H%M", "x_YYYYMMDD_HHMM", "202606090950", "2026-06-09 09:50"),
+        ("x_%Y%m%d%H%M%S_eu", "x_YYYYMMDDHHMMSS_eu", "20260609095007", "2026-06-09 09:50:07"),
+    ],
+)
+def test_shards_finer_than_an_hour_are_found_and_charted(
+    page, visit, cli, scene, spelling, family, last, tip
+):
+    times = [LAST - timedelta(minutes=10 * back, seconds=-7) for back in range(30, 0, -1)]
+    for at in times:
+        scene.table(f"p.d.{at:{spelling}}", 500, at, at)
+    cli.policy()
+    cli("snapshot", now=LAST)
+    shard = f"d.{times[-1]:{spelling}}"
+    assert cli.json("explain", shard, now=LAST)["slices"][-1]["id"] == last
+    visit(health(Session(policy(), now=LAST)))
+    page.evaluate("name => location.hash = tableHref(name)", shard)
+    expect(page.locator("h1")).to_have_text(f"p.d.{family}")
+    assert "page=dataset" in page.get_by_text("Open in BigQuery").get_attribute("href")
+    chart = page.get_by_role("group", name="Rows in each shard")
+    chart.press("End")
+    expect(page.locator(".tip:visible")).to_have_text(f"{tip}Rows: 500")
+    expect(chart.locator("> svg")).to_contain_text("07:00")
+
+
+def test_a_partitioned_table_is_not_called_sharded(page, visit, cli, scene):
+    written = [LAST - timedelta(days=back, hours=5) for back in range(30)]
+    days = [{"id": f"{at:%Y%m%d}", "rows": 500, "size": 9, "modified": at} for at in written]
+    scene.table("p.d.t", 15_000, written[0], LONG_AGO, partitions=days)
+    cli.policy()
+    cli("snapshot", now=LAST)
+    visit(health(Session(policy(), now=LAST)))
+    expect(page.locator("td[data-label=Pattern]")).to_have_text("partitioned, daily")
+
+
 @pytest.mark.parametrize("width", [360, 800, 1000])
 def test_no_label_is_overprinted_and_no_word_is_broken(page, visit, shop, width):
     page.set_viewport_size({"width": width, "height": 800})
