@@ -23,6 +23,7 @@ nav:
       - guides/composer.md
       - guides/migrating.md
       - guides/demo.md
+      - guides/uninstall.md
   - troubleshooting.md
   - How it works:
       - how-it-works/checks.md

@@ -116,6 +116,29 @@ def test_sql(page, acme, cli, scene):
         assert scene.query(sql)
 
 
+def test_the_query_for_a_bi_tool_counts_one_fault_of_two_tables(cli, scene):
+    noon = datetime(2026, 6, 10, 12, tzinfo=UTC)
+    rule = {"tables": "*.*", "freshness": {"max_age": "6h"}}
+    cli.policy(rule, {"tables": "lab.*", "severity": "warn"}, projects=["acme-prod"])
+    for name in ("crm.lead", "crm.task", "lab.trial"):
+        scene.table(f"acme-prod.{name}", rows=9, modified=noon - timedelta(hours=1))
+    for hours in (0, 6, 7):  # they are late from 03:00 on 11 June in Tokyo
+        cli("run", now=noon + timedelta(hours=hours))
+    (sql,) = blocks(ROOT / "docs/guides/on-call.md", "sql")
+    rows = [[*map(str, row.values())] for row in scene.query(sql)]
+    assert rows == [["2026-06-11", "1", "2"]]
+
+
+def test_the_guide_to_uninstall_names_all_that_stays(acme, scene):
+    page = (ROOT / "docs/guides/uninstall.md").read_text(encoding="utf-8")
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("airflow_bqmeta/**/*.py"))
+    variables = re.findall(r'(?i:key)[\w, ]* = f?"(bqmeta_\w+)', source)
+    assert {*re.findall(r"`(bqmeta_\w+)\*?`", page)} > {*variables} != set()
+    sql = "SELECT DISTINCT table_schema FROM `acme-prod.region-us`.INFORMATION_SCHEMA.TABLES"
+    (ours,) = {row["table_schema"] for row in scene.query(sql)} - {"raw_app"}
+    assert f"bq rm -r -d acme-prod:{ours}\n" in page
+
+
 def files_in(folder):
     return {(path, path.stat().st_mtime_ns) for path in folder.iterdir() if path.is_file()}
 
