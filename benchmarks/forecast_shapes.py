@@ -14,8 +14,9 @@ import numpy as np
 
 from airflow_bqmeta.cost.forecast import DAYS_AHEAD
 from airflow_bqmeta.cost.storage import GIB, StorageTotals
+from airflow_bqmeta.model.gathering import gathered
 from airflow_bqmeta.model.history import DatasetHistory, advance
-from airflow_bqmeta.model.snapshots import TableState, fold, gathered
+from airflow_bqmeta.model.snapshots import TableState, fold
 from airflow_bqmeta.policy.document import read_policy
 
 PAST, DAYS = 300, 700  # today is day PAST of DAYS

@@ -110,7 +110,7 @@ class MetadataTask(BaseOperator):
 
     def _policy(self) -> Policy:
         from airflow_bqmeta.app.policies import with_history_found, with_manifests
-        from airflow_bqmeta.policy.arguments import refuse_idle
+        from airflow_bqmeta.policy.idle_arguments import refuse_idle
 
         arguments = self._arguments()
         find_history = functools.partial(with_history_found, connect=self._google.connect)

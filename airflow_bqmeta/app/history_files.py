@@ -13,8 +13,9 @@ from airflow_bqmeta.files.csv_history import CsvOptions, read_csv, read_table
 from airflow_bqmeta.files.export import write_csv
 from airflow_bqmeta.files.overlap import Overlap
 from airflow_bqmeta.model.errors import InputError
+from airflow_bqmeta.model.gathering import gathered
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet, gathered
+from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.model.wording import listed
 from airflow_bqmeta.store.rows import imported_rows

@@ -14,6 +14,7 @@ from airflow_bqmeta.checks.growth.damage import all_in_words, owed_by, standing
 from airflow_bqmeta.checks.growth.learned import LearnedGrowth
 from airflow_bqmeta.checks.learning.stats import Flags
 from airflow_bqmeta.checks.targets import Target
+from airflow_bqmeta.model.accounts import ENDING_STANDS
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, Lack, Need, Status
 from airflow_bqmeta.model.history import HISTORY_DAYS
 from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SLICE
@@ -21,7 +22,6 @@ from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
 from airflow_bqmeta.model.wording import about, duration
 
 FADES = 45 * DAY  # a younger failure that passes has a reason, such as a changed rule
-ENDING_STANDS = 2 * DAY  # a run that could not tell the team leaves the ending to the next
 NEAR_LEVEL = 3  # as a factor
 
 _NO_DATA = (Need.WRITE, Need.NEW_ROWS)

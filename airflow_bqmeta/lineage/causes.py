@@ -5,11 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from airflow_bqmeta.lineage.graph import Users
 from airflow_bqmeta.lineage.reach import Graph
-from airflow_bqmeta.model.findings import LOAD, Cause, Finding, Status, Symptom
+from airflow_bqmeta.model.findings import LOAD, NO_WRITE, Finding, Status, Symptom
 from airflow_bqmeta.model.jobs import Job
 from airflow_bqmeta.model.names import TableRef
-
-_NO_WRITE = (Cause.STALLED, Cause.GONE, Cause.EXPIRING)
 
 
 def add_lineage(findings: list[Finding], graph: Graph) -> None:
@@ -31,7 +29,7 @@ def name_causes(findings: list[Finding], users: Users, writers: Mapping[TableRef
     for finding in failures:
         context = dict(finding.context or {})
         job = writers.get(finding.ref)
-        if job and finding.cause not in _NO_WRITE:
+        if job and finding.cause not in NO_WRITE:
             context.setdefault("job", job.describe())
         symptoms = finding.symptom, Symptom.SHAPE if finding.check == LOAD else None
         explaining = [roots[kind] for kind in Symptom if kind in symptoms]

@@ -9,9 +9,13 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.model.findings import Cause, Lack
+from airflow_bqmeta.model.time import DAY, HOUR
 
 # Beside the numbers of slices, these name the rows that a debt is about.
 WHOLE_TABLE, OUTSIDE_SLICES = -(2**40), 1 - 2**40
+ENDING_STANDS = 2 * DAY  # a run that could not tell the team leaves the ending to the next
+HALF_WRITE = HOUR // 2  # how long any delete may wait for its insert, once one has
+LONGEST_DIP = 12 * HOUR
 
 
 class Move(IntEnum):

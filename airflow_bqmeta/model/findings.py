@@ -44,6 +44,7 @@ class Cause(StrEnum):
 
 
 NO_NEW_DATA = frozenset({Cause.STALLED, Cause.EMPTY})
+NO_WRITE = frozenset({Cause.STALLED, Cause.GONE, Cause.EXPIRING})  # so no job is to blame
 
 
 class Grade(IntEnum):

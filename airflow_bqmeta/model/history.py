@@ -12,19 +12,13 @@ from numpy.typing import NDArray
 
 from airflow_bqmeta.model.accounts import Account
 from airflow_bqmeta.model.calendar import Calendar
+from airflow_bqmeta.model.gathering import gathered
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Bookmark
 from airflow_bqmeta.model.schemas import SchemaRecord
 from airflow_bqmeta.model.shards import period_of, shard_name
 from airflow_bqmeta.model.slices import Slices, is_there, slices_from, with_reading
-from airflow_bqmeta.model.snapshots import (
-    TABLE,
-    DatasetFacts,
-    Family,
-    Snapshot,
-    TableState,
-    gathered,
-)
+from airflow_bqmeta.model.snapshots import TABLE, DatasetFacts, Family, Snapshot, TableState
 from airflow_bqmeta.model.states import (
     CREATED,
     INFERRED,

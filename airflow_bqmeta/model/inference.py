@@ -10,13 +10,13 @@ from airflow_bqmeta.model.jobs import LONGEST_JOB
 from airflow_bqmeta.model.past import Write
 from airflow_bqmeta.model.snapshots import TableState
 
-SAME_WRITE = timedelta(hours=1)  # between a job's or partition's time and the table's own
+NEAR_WRITE = timedelta(hours=1)  # between a job's or partition's time and the table's own
 
 
 def from_writes(live: TableState, writes: Sequence[Write]) -> list[TableState]:
     """The earlier states, found by undoing each write in turn."""
-    writes = [write for write in writes if write.at <= live.modified + SAME_WRITE]
-    if not writes or abs(live.modified - writes[-1].at) > SAME_WRITE:
+    writes = [write for write in writes if write.at <= live.modified + NEAR_WRITE]
+    if not writes or abs(live.modified - writes[-1].at) > NEAR_WRITE:
         return []  # something other than a job writes it
     states: list[TableState] = []
     rows: int | None = live.rows
@@ -41,7 +41,7 @@ def may_reach_further(
         return reached > first.modified - LONGEST_JOB
     if earlier:
         return earlier[0].modified == writes[0].at
-    return len(writes) == 1 and abs(first.modified - writes[0].at) <= SAME_WRITE
+    return len(writes) == 1 and abs(first.modified - writes[0].at) <= NEAR_WRITE
 
 
 def _earlier(live: TableState, at: datetime, rows: int) -> TableState:

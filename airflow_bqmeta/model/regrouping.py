@@ -10,10 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from airflow_bqmeta.model.gathering import gathered
 from airflow_bqmeta.model.history import TableHistory, table_state
 from airflow_bqmeta.model.shards import number_in, period_of, readings
 from airflow_bqmeta.model.slices import Partitioning, Slices
-from airflow_bqmeta.model.snapshots import Snapshot, gathered
+from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.states import CREATED, INFERRED, ROWS, SEEN, SIZE, SLICE, States
 
 

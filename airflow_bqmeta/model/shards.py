@@ -2,7 +2,7 @@
 
 A family's name spells the date that its shards differ in, as `stock_YYYYMMDD_HHMMSS` does. A name
 that ends in `YYYYMMDD` is always a shard, and its family is `events_*`. Any other date may be an
-id, so `gathered` in `model/snapshots.py` decides on it.
+id, so `model/gathering.py` decides on it.
 """
 
 import re

@@ -1,7 +1,7 @@
 """Makes one policy of a task's `config` and its inline arguments."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from os import PathLike
@@ -12,24 +12,13 @@ from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.policy.demands import GateArguments
 from airflow_bqmeta.policy.document import TASK_ARGUMENTS, KeyPath, read_policy
+from airflow_bqmeta.policy.idle_arguments import refuse_idle
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.period_asked import PeriodAsked
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.policy.values import as_list, parse_duration, parse_instant
 
 Load = Callable[[Path], Policy]
-
-_OF_THE_TABLE = (
-    "since",
-    "max_age",
-    "warn_after",
-    "after",
-    "days",
-    "shard",
-    "require_change",
-    "method",
-    "margin",
-)
 
 
 @dataclass(frozen=True)
@@ -290,45 +279,3 @@ def _rules_within(policy: Policy, projects: list[Any]) -> dict[int, dict[str, An
         if texts := [p.text for p in rule.tables if p.literal_project not in left_out]:
             rules[index] = {**policy.document["rules"][index], "tables": texts}
     return rules
-
-
-def refuse_idle(
-    given: Collection[str],
-    known: Mapping[str, Any],
-    tables: Sequence[Pattern],
-    policy: Policy | None,
-) -> None:
-    """`known` lacks the templates among the arguments, and `policy` is None while it is unread."""
-    plain = next((pattern.text for pattern in tables if pattern.literal_table), None)
-    method = str(known.get("method")).lower()
-    band_keys = [key for key in ("days", "margin") if key in given]
-    for key in _OF_THE_TABLE if "partition" in given else ():
-        if key in given:
-            raise InputError(
-                f"{key}: `partition` judges one period, whenever it was written. Give only one."
-            )
-    if "shard" in given and plain:
-        raise InputError(
-            f'shard: {plain!r} is one table. Name a family, as in "dataset.events_*", or leave '
-            "`shard` out."
-        )
-    if "after" in given and "by" not in given and policy and not _has_deadline(policy, tables):
-        raise InputError('after: it applies only with `by`. Add one, as in by="06:00".')
-    if band_keys and method == "learned":
-        raise InputError(
-            f'{band_keys[0]}: it applies only with method="band". Leave one of them out.'
-        )
-    is_band = method == "band" or "margin" in given
-    if "sensitivity" in given and ("max_age" in given or is_band):
-        fixed = "`max_age`" if "max_age" in given else "the band"
-        raise InputError(
-            f"sensitivity: it tunes a learned limit, and {fixed} replaces that. Leave it out."
-        )
-    if "trocco_id" in given and policy and not policy.trocco:
-        raise InputError("trocco_id: it applies only with TROCCO. Give `trocco_conn_id` too.")
-
-
-def _has_deadline(policy: Policy, tables: Sequence[Pattern]) -> bool:
-    named = (ref for p in tables if p.is_full_name for ref in policy.places_of(p, p.table))
-    has_any = any(rule.freshness.by is not None for rule in policy.rules)
-    return has_any and all(policy.settings(ref).freshness.by is not None for ref in named)

@@ -7,7 +7,7 @@ from datetime import date
 from itertools import accumulate
 
 from airflow_bqmeta.checks.growth_description import describe_growth
-from airflow_bqmeta.checks.lateness.due import describe_schedules
+from airflow_bqmeta.checks.lateness.description import describe_schedules
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import FRESHNESS, Finding, Status

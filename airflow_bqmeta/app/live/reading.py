@@ -28,10 +28,11 @@ from airflow_bqmeta.checks.following.sources import Sources
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.findings import CHECK_NAMES, INPUTS, NO_NEW_DATA, PRESENCE, Status
+from airflow_bqmeta.model.gathering import gathered
 from airflow_bqmeta.model.history import DatasetHistory, advance, keep_denied
 from airflow_bqmeta.model.jobs import Job, JobKind
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.snapshots import VIEW, gathered
+from airflow_bqmeta.model.snapshots import VIEW
 from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.twins import twin_datasets
 from airflow_bqmeta.policy.plan import Plan

@@ -10,10 +10,11 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.catalog import Catalog, probe_dataset
 from airflow_bqmeta.bigquery.tables import add_listing, read_named
 from airflow_bqmeta.model.findings import EXPIRY, FRESHNESS, GROWTH
+from airflow_bqmeta.model.gathering import gathered
 from airflow_bqmeta.model.history import DatasetHistory, TableHistory
 from airflow_bqmeta.model.names import DATASET_ID, OWN_TABLE, TableRef
 from airflow_bqmeta.model.shards import MOST_SHARDS, family_name, split_shard
-from airflow_bqmeta.model.snapshots import Family, Snapshot, gathered
+from airflow_bqmeta.model.snapshots import Family, Snapshot
 from airflow_bqmeta.model.states import ROWS
 from airflow_bqmeta.model.time import day_number
 from airflow_bqmeta.policy.demands import Demands

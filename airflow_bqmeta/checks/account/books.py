@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from airflow_bqmeta.model.accounts import Account, Debt, Entry, Move
+from airflow_bqmeta.model.accounts import (
+    HALF_WRITE,
+    LONGEST_DIP,
+    Account,
+    Debt,
+    Entry,
+    Move,
+)
 from airflow_bqmeta.model.findings import Cause
 from airflow_bqmeta.model.history import HISTORY_DAYS
 from airflow_bqmeta.model.one_offs import OneOff
@@ -16,8 +23,6 @@ SAME_DAY = 20 * HOUR
 CALENDAR_GAPS = ((6, 8), (26, 35), (86, 96))  # in days: a week, a month, a quarter
 NOW_AND_THEN = 5 * DAY
 LATELY = 35 * DAY
-HALF_WRITE = HOUR // 2  # how long any delete may wait for its insert, once one has
-LONGEST_DIP = 12 * HOUR
 
 MOST_HABITS, MOST_ENTRIES, MOST_DEBTS = 24, 400, 4000
 OWED_DAYS = 400

@@ -4,17 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from airflow_bqmeta.checks.account.books import (
-    FIRST_WEEK,
-    LATELY,
-    LONGEST_DIP,
-    SMALL_OF_TABLE,
-    STANDS,
-    Books,
-)
+from airflow_bqmeta.checks.account.books import FIRST_WEEK, LATELY, SMALL_OF_TABLE, STANDS, Books
 from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, SHRINKING_SHARE, is_window
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
-from airflow_bqmeta.model.accounts import WHOLE_TABLE, Debt, Entry, Move
+from airflow_bqmeta.model.accounts import (
+    LONGEST_DIP,
+    WHOLE_TABLE,
+    Debt,
+    Entry,
+    Move,
+)
 from airflow_bqmeta.model.states import CREATED, MODIFIED, ROWS, SEEN, States
 from airflow_bqmeta.model.time import DAY
 

@@ -25,7 +25,8 @@ from airflow_bqmeta.checks.growth.candidates import (
     nearest,
     with_what_is_owed,
 )
-from airflow_bqmeta.checks.growth.series import Scale, load_series, walk_with_drift
+from airflow_bqmeta.checks.growth.drift import walk_with_drift
+from airflow_bqmeta.checks.growth.series import Scale, load_series
 from airflow_bqmeta.checks.learning.dates import learn_weekdays
 from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, Fill
 from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS

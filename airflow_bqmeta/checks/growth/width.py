@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from airflow_bqmeta.checks.growth.baseline import ERROR, Series, Verdict, margin, walk
-from airflow_bqmeta.checks.growth.series import THREEFOLD
+from airflow_bqmeta.checks.growth.drift import THREEFOLD
 from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS, Fill
 from airflow_bqmeta.checks.learning.grid import DAY_NUMBERS
 from airflow_bqmeta.checks.learning.history import LoadHistory

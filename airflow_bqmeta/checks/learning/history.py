@@ -18,11 +18,8 @@ from airflow_bqmeta.checks.learning.grid import (
 from airflow_bqmeta.checks.learning.stats import Flags, Ints, quantile
 from airflow_bqmeta.checks.learning.writes import Writes
 from airflow_bqmeta.checks.targets import Batch, Target
+from airflow_bqmeta.model.accounts import HALF_WRITE, LONGEST_DIP
 from airflow_bqmeta.model.states import ROWS
-from airflow_bqmeta.model.time import HOUR
-
-HALF_WRITE = HOUR // 2  # how much longer than before a delete may wait for its insert
-LONGEST_DIP = 12 * HOUR
 
 
 class LoadHistory:

@@ -30,19 +30,11 @@ def ranked(ordered: Floats, rank: Ints) -> Floats:
     return np.take_along_axis(ordered, np.maximum(rank, 0)[None], axis=0)[0, ...]
 
 
-def quantiles(values: Floats, *shares: float, higher: bool = False) -> list[Floats]:
-    """Like `np.nanquantile`, which is slow. Between two values: their mean, or the higher."""
-    ordered, last = np.sort(values, axis=0), count_known(values) - 1
-    found: list[Floats] = []
-    for share in shares:
-        above = ranked(ordered, np.ceil(last * share).astype(np.int64))
-        below = above if higher else ranked(ordered, np.floor(last * share).astype(np.int64))
-        found.append((below + above) / 2)
-    return found
-
-
 def quantile(values: Floats, share: float, *, higher: bool = False) -> Floats:
-    return quantiles(values, share, higher=higher)[0]
+    """Like `np.nanquantile`, which is slow. Between two values: their mean, or the higher."""
+    ordered, rank = np.sort(values, axis=0), (count_known(values) - 1) * share
+    above = ranked(ordered, np.ceil(rank).astype(np.int64))
+    return above if higher else (ranked(ordered, np.floor(rank).astype(np.int64)) + above) / 2
 
 
 def median(values: Floats, *, higher: bool = False) -> Floats:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
 
-from airflow_bqmeta.checks.lacks import ENDING_STANDS
 from airflow_bqmeta.checks.lateness.due import LEAST_HISTORY, as_finding
 from airflow_bqmeta.checks.lateness.limits import MAY_BE_EDIT, held_to
 from airflow_bqmeta.checks.rows import if_empty_is_right
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.checks.together import is_late
 from airflow_bqmeta.checks.views.behind import Behind, Gap, KnownTables, Served
+from airflow_bqmeta.model.accounts import ENDING_STANDS
 from airflow_bqmeta.model.findings import Cause, Finding, Grade, Status, gravest
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.time import from_seconds

@@ -2,9 +2,7 @@
 
 from airflow_bqmeta.checks.lateness.failed_job import failed_job
 from airflow_bqmeta.checks.targets import Target
-from airflow_bqmeta.model.findings import Cause, Finding, Status
-
-NO_WRITE = (Cause.STALLED, Cause.GONE, Cause.EXPIRING)
+from airflow_bqmeta.model.findings import NO_WRITE, Cause, Finding, Status
 
 
 def with_writer(finding: Finding, target: Target) -> Finding:

@@ -9,8 +9,8 @@ from itertools import islice
 
 import numpy as np
 
+from airflow_bqmeta.checks.lateness.connectors import share_with_company
 from airflow_bqmeta.checks.lateness.schedule import ScheduleKind, learn
-from airflow_bqmeta.checks.lateness.silence import share_with_company
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.checks.writers.by_hand import is_hand_kept
 from airflow_bqmeta.model.findings import Finding, Status

@@ -10,18 +10,18 @@ from airflow_bqmeta.checks.account.books import STANDS
 from airflow_bqmeta.checks.learning.fill import FEWEST_ROWS
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.checks.writers.changes import Changes
+from airflow_bqmeta.model.accounts import ENDING_STANDS
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Loss, Status
 from airflow_bqmeta.model.jobs import JobKind
 from airflow_bqmeta.model.one_offs import Deed, OneOff
 from airflow_bqmeta.model.states import ROWS, SLICE
 from airflow_bqmeta.model.table_jobs import Act
-from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.time import from_seconds, to_seconds
 from airflow_bqmeta.model.wording import count, duration
 
 FAR_CLOSER = 4
 BY_CHANCE = 0.1  # where more of its loads have had that many rows
 NEARLY = 0.9
-ENDING_STANDS = 2 * DAY
 
 
 def loaded_twice(changes: Changes, target: Target) -> Iterator[OneOff]:

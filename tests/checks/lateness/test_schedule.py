@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_bqmeta.checks.evaluate import evaluate
-from airflow_bqmeta.checks.lateness.due import describe_schedules
+from airflow_bqmeta.checks.lateness.description import describe_schedules
 from airflow_bqmeta.checks.lateness.schedule import learn
 from airflow_bqmeta.model.findings import Cause, Status
 from airflow_bqmeta.model.names import TableRef
