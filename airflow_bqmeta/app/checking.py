@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from airflow_bqmeta.app.live.dataset_facts import fit_recoveries
 from airflow_bqmeta.app.live.reading import Reading
 from airflow_bqmeta.app.live.tables import NOTHING_VISIBLE, Depth, Pair
 from airflow_bqmeta.app.own_history import history_notices, unreadable_rows
+from airflow_bqmeta.app.recoveries import fit_recoveries
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.evaluate import Doubt, Evaluation, Read, evaluate
@@ -67,6 +67,7 @@ def judge(
         tally.could_not_read(TableRef(project), error, now)
     for batch in reading.batches():
         datasets, evaluation = _settled(reading, batch)
+        fit_recoveries(reading.session.bigquery, evaluation)
         if with_evidence:
             worst.add(evaluation.findings)
         if observer:
@@ -90,7 +91,6 @@ def judge(
         tally.close(now)
     if plan.checks and not reading.history_error and (not plan.gate or plan.gate.reports_stalls):
         tally.refuse_silence(now)
-    fit_recoveries(reading.session.bigquery, result.findings)
     graph = Graph(plan.scope, views.inputs() if views else {}, reading.jobs, result.gone_tables)
     add_lineage(result.findings, graph)
     result.graph = graph
@@ -138,13 +138,21 @@ def _settled(
     may_be_accepted |= any(t.account.debts for own in datasets.values() for t in own.targets)
     if may_be_accepted and reading.read_accepts():
         evaluation = evaluated(batch)
-    # A table that PARTITIONS shows to be late may still have rows in its streaming buffer.
-    for read in (Read.LAST_WRITE, Read.TABLE) if reading.depth >= Depth.CHECK else (Read.TABLE,):
-        if changed := reading.doubts.settle(read, evaluation.doubts, snapshots):
+
+    def settle(read: Read, doubts: Sequence[Doubt]) -> bool:
+        nonlocal evaluation
+        if changed := reading.doubts.settle(read, doubts, snapshots):
             changed |= {twin for ref in changed for twin in reading.twins.get(ref, ())}
             again = evaluated([pair for pair in batch if pair[0].ref in changed])
             evaluation = evaluation.updated(again, changed)
-    kept = datasets if reading.plan.checks else _with_lacks(reading, datasets)
+        return bool(changed)
+
+    # A table that PARTITIONS shows to be late may still have rows in its streaming buffer.
+    for read in (Read.LAST_WRITE, Read.TABLE) if reading.depth >= Depth.CHECK else (Read.TABLE,):
+        settle(read, evaluation.doubts)
+    kept, doubts = (datasets, []) if reading.plan.checks else _with_lacks(reading, datasets)
+    if settle(Read.TABLE, doubts):  # or a streamed table would be late in the history
+        kept, _ = _with_lacks(reading, datasets)
     for snapshot, before in batch:
         reading.schemas.postpone(datasets[snapshot.ref], evaluation)
         reading.keep(before, kept[snapshot.ref])
@@ -171,7 +179,7 @@ def _read_inputs(outer: Reading, targets: Sequence[Target]) -> bool:
 
 def _with_lacks(
     reading: Reading, datasets: dict[TableRef, DatasetTargets]
-) -> dict[TableRef, DatasetTargets]:
+) -> tuple[dict[TableRef, DatasetTargets], list[Doubt]]:
     """A snapshot reports no failure, but stores what each lacks, so that gates know it."""
     session = reading.session
     plan = Plan(session.policy, (FRESHNESS, GROWTH), accepted=reading.plan.accepted)
@@ -180,10 +188,10 @@ def _with_lacks(
         for ref, own in datasets.items()
     }
     targets = [target for dataset in judged.values() for target in dataset.targets]
-    evaluate(targets, plan.scope, sources=reading.sources)
+    doubts = evaluate(targets, plan.scope, sources=reading.sources).doubts
     if any(t.account.lacks or t.account.mismatch for t in targets) and reading.read_accepts():
         return _with_lacks(reading, datasets)
-    return judged
+    return judged, doubts
 
 
 def _all_doubts(evaluation: Evaluation) -> Iterator[Doubt]:

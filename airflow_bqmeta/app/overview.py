@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.recorded import CsvFile, latest_snapshots
+from airflow_bqmeta.app.recoveries import fit_recoveries
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.storage import add_to_totals, patterns_of
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets, as_last_read
@@ -105,6 +106,8 @@ def overview_of_history(
     for batch in in_batches(latest.datasets, sources):
         targets = [target for dataset in batch for target in dataset.targets]
         evaluation = evaluate(targets, plan.scope, sources=sources)
+        if not file:
+            fit_recoveries(session.bigquery, evaluation)
         maker.take(batch, evaluation)
         for dataset in batch:
             tally.add(dataset, evaluation, latest.ends)

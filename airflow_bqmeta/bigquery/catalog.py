@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from airflow_bqmeta.bigquery.client import BigQuery, sql_name
 from airflow_bqmeta.bigquery.errors import QUEUED, BigQueryError
@@ -23,19 +24,17 @@ QUERY_THREADS = 4
 WEEK_HOURS = 168
 SHARD_DAY_SQL = f"SAFE.PARSE_DATE('%Y%m%d', REGEXP_EXTRACT(table_id, r'{SHARD_SUFFIX}'))"
 FAMILY_SQL = "CONCAT(SUBSTR(table_id, 1, LENGTH(table_id) - 8), '*')"
-_KEPT_ELSEWHERE = ("EXTERNAL", "BIGLAKE_ICEBERG", "BIGLAKE_HIVE")  # types of dataset
+_EXTERNAL = ("EXTERNAL", "BIGLAKE_ICEBERG", "BIGLAKE_HIVE")  # types of dataset
 _ONE_DATASETS_FAULT = {"accessDenied", "notFound", "resourcesExceeded", "invalidQuery", "invalid"}
 
 
 def list_datasets(bigquery: BigQuery, project: str) -> tuple[list[Snapshot], list[str]]:
     """The datasets that we may see, as yet unread, and the locations that did not answer."""
-    found, unreachable = [], set()
+    found: list[Snapshot] = []
+    unreachable = set()
     for page in bigquery.listing(TableRef(project)):
         unreachable.update(page.get("unreachable", ()))
-        for item in page.get("datasets", ()):
-            name = item["datasetReference"]["datasetId"]
-            is_linked = item.get("type") == "LINKED"
-            found.append(Snapshot(project, name, item.get("location"), is_linked=is_linked))
+        found += (_unread(project, item) for item in page.get("datasets", ()))
     return found, sorted(unreachable)
 
 
@@ -47,8 +46,18 @@ def probe_dataset(bigquery: BigQuery, ref: TableRef) -> Snapshot:
         return unreadable(Snapshot(ref.project, ref.dataset), error, "bigquery.datasets.get")
     if resource is None:
         return Snapshot(ref.project, ref.dataset, gone=True)
-    is_linked = resource.get("type") == "LINKED"
-    return Snapshot(ref.project, ref.dataset, resource.get("location"), is_linked=is_linked)
+    return replace(_unread(ref.project, resource), dataset=ref.dataset)  # as it was asked
+
+
+def _unread(project: str, resource: Json) -> Snapshot:
+    name, kind = resource["datasetReference"]["datasetId"], resource.get("type")
+    return Snapshot(
+        project,
+        name,
+        resource.get("location"),
+        is_linked=kind == "LINKED",
+        is_external=kind in _EXTERNAL,
+    )
 
 
 def time_travel_hours(bigquery: BigQuery, dataset: TableRef) -> int | None:
@@ -60,7 +69,7 @@ def time_travel_hours(bigquery: BigQuery, dataset: TableRef) -> int | None:
 def hours_to_copy(bigquery: BigQuery, ref: TableRef) -> int:
     """How far back a dataset or a table lets a copy reach: a week, unless it shows otherwise."""
     resource = _if_readable(bigquery, ref)
-    is_read_only = resource.get("type") in ("LINKED", *_KEPT_ELSEWHERE)
+    is_read_only = resource.get("type") in ("LINKED", *_EXTERNAL)
     is_iceberg = "biglakeConfiguration" in resource or resource.get("managedTableType") == "BIGLAKE"
     if is_read_only or is_iceberg or takes_changes(resource):
         return 0
@@ -90,10 +99,12 @@ class Catalog:
 
         A table that `wants` rejects may be left out, where it would cost a request.
         """
-        snapshots, by_location = [], defaultdict(list)
+        snapshots, rest, by_location = [], [], defaultdict(list)
         for dataset in datasets:
             if dataset.error or dataset.gone:
                 snapshots.append(dataset)
+            elif dataset.is_external:  # it has no `__TABLES__`, and would fail the whole union
+                rest.append(dataset)
             else:
                 by_location[dataset.location].append(dataset)
         chunks = [
@@ -108,7 +119,7 @@ class Catalog:
             return found
 
         queried = {r.ref: r for rs in self._bigquery.map(query, chunks, QUERY_THREADS) for r in rs}
-        rest = [dataset for chunk in chunks for dataset in chunk if dataset.ref not in queried]
+        rest += [dataset for chunk in chunks for dataset in chunk if dataset.ref not in queried]
         by_api = read_by_api(
             self._bigquery, rest, min(depth, MOST_SHARDS_BY_API), self._shard_days, wants
         )

@@ -146,6 +146,7 @@ class Snapshot:
     slices: dict[str, SliceReading] = field(default_factory=dict)  # of partitioned tables
     views: dict[str, ViewRecord] = field(default_factory=dict)  # likewise
     is_linked: bool = False
+    is_external: bool = False  # its tables are in Spanner, AWS Glue or another catalog
     facts: DatasetFacts | None = None
     denied: dict[str, str] = field(default_factory=dict)  # tables and shards, each with the reason
 

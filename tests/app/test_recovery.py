@@ -6,6 +6,7 @@ from airflow_bqmeta.bigquery.connection import default_connection
 from tests.builders import LONG_AGO, backtest, snapshot, table
 from tests.checks.test_partitions import DAY, HOUR, NOW, Partitioned
 from tests.pasting import paste
+from tests.report.reading import data_of, stories_of
 
 TAGGED = [{"name": "mail", "type": "STRING", "policyTags": {"names": ["taxonomies/1/tags/2"]}}]
 ICEBERG = {"biglakeConfiguration": {"tableFormat": "ICEBERG"}, "size": 0}
@@ -80,6 +81,28 @@ def test_lost_shards_come_back_outside_their_wildcard(client, cli, scene, lost, 
     paste(client, recovery(cli)["statement"])
     assert rows_by_table(client, "recovered_") == {f"recovered_{n}": rows[n] for n in gone}
     assert rows_by_table(client, stem).keys() == rows.keys() - set(gone)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "kind", "is_offered"),
+    [
+        ({}, {}, True),
+        ({}, ICEBERG, False),
+        ({}, CHANGES, False),
+        ({"type": "LINKED"}, {}, False),
+        ({"type": "BIGLAKE_ICEBERG"}, {}, False),
+    ],
+)
+def test_no_statement_that_bigquery_would_refuse(client, cli, scene, dataset, kind, is_offered):
+    scene.dataset("p.d", **dataset)
+    scene.table("p.d.t", 5000, LONG_AGO, **kind)
+    cli("snapshot", now=NOW - DAY)
+    scene.table("p.d.t", 0, NOW - HOUR, **kind)
+    assert bool(recovery(cli)) == is_offered
+    cli("snapshot", now=NOW)
+    cli("report", "-o", "r.html", now=NOW)
+    html = (cli.folder / "r.html").read_text(encoding="utf-8")
+    assert ("recovered_t" in str([data_of(html), stories_of(html)])) == is_offered
 
 
 def test_no_copy_is_offered_that_the_familys_wildcard_would_read(client, cli, scene):

@@ -29,6 +29,33 @@ def test_changes_that_wait_to_be_applied_are_a_write_but_no_rows(cli, scene):
     assert not any(row["streaming_rows"] for row in scene.query(stored))
 
 
+def test_a_snapshot_records_the_buffer_of_a_table_that_would_look_late(cli, scene, sandbox):
+    cli.policy(FRESH)
+    scene.table("p.d.clicks", 1000, LONG_AGO, streaming_rows=50, streaming_oldest=NOW - HOUR)
+    scene.table("p.d.stopped", 1000, LONG_AGO)
+    scene.table("p.d.fresh", 9, NOW - 2 * HOUR)
+    for now in (NOW - HOUR, NOW - HOUR / 2):  # these read the schemas
+        cli("snapshot", now=now)
+    sandbox.reset_counts()
+    assert cli("snapshot", now=NOW).exit_code == 0
+    assert not any("/tables/fresh" in request.path for request in sandbox.requests)
+    problems = cli.json("report", "-o", "r.html", now=NOW)["findings"]
+    assert [problem["table"] for problem in problems] == ["p.d.stopped"]
+
+
+def test_an_external_dataset_costs_no_failed_query(cli, scene, sandbox):
+    cli.policy(FRESH)
+    for name in ("glue", "spanner"):
+        scene.dataset(f"p.{name}", type="EXTERNAL")
+        scene.table(f"p.{name}.t", type="EXTERNAL", modified=LONG_AGO)
+    scene.table("p.d.late", 5, LONG_AGO)
+    for now in (NOW, NOW + HOUR):
+        sandbox.reset_counts()
+        assert [f["table"] for f in cli.json("run", now=now)["findings"]] == ["p.d.late"]
+        assert sum("__TABLES__" in query.sql for query in sandbox.queries) == 1
+        assert all(request.status in (200, 404) for request in sandbox.requests)
+
+
 def test_a_background_job_is_no_load_wherever_its_id_says_so(scene):
     merge = query("d.t", NOW - HOUR, statement="MERGE", id="1_queueworker_cdc_background_merge")
     store(scene, load("d.t", NOW - 2 * HOUR, id="real"), merge)
