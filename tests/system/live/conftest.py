@@ -7,13 +7,25 @@ import uuid
 from datetime import timedelta
 
 import pytest
+import yaml
+from click.testing import CliRunner
 from google.cloud import bigquery
 
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import default_connection
+from airflow_bqmeta.cli import bqmeta
 from airflow_bqmeta.model.names import TableRef
 
 LEFTOVERS_EXPIRE_MS = 2 * 86_400_000  # should the tests be killed
+
+
+only_real = pytest.mark.parametrize(
+    "scratch", [pytest.param("real", marks=pytest.mark.live)], indirect=True
+)
+
+
+def numbers(count):
+    return [{"n": n} for n in range(count)]
 
 
 class Scratch:
@@ -84,3 +96,14 @@ def scratch(request):
     request.addfinalizer(made.delete)
     made.create()
     return made
+
+
+@pytest.fixture
+def command(scratch, tmp_path):
+    def run(*arguments, rules=(), **keys):
+        config = tmp_path / "bqmeta.yaml"
+        config.write_text(yaml.safe_dump(scratch.policy(*rules, **keys)))
+        arguments = [*arguments, "--config", str(config)]
+        return CliRunner().invoke(bqmeta, arguments, catch_exceptions=False)
+
+    return run

@@ -9,8 +9,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import yaml
-from click.testing import CliRunner
 from google.api_core.exceptions import BadRequest
 from google.cloud import bigquery
 
@@ -28,18 +26,14 @@ from airflow_bqmeta.bigquery.jobs_view import finished_jobs, latest_loads
 from airflow_bqmeta.bigquery.partitions import read_data_times, read_partitions
 from airflow_bqmeta.bigquery.tables import get_table, list_tables
 from airflow_bqmeta.checks.lateness.limits import EDIT_SECONDS
-from airflow_bqmeta.cli import bqmeta
 from airflow_bqmeta.model.jobs import SAME_WRITE, JobKind
 from airflow_bqmeta.model.periods import Period
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.store.snapshots import SNAPSHOTS
 from airflow_bqmeta.store.table import RowBatch, StoredTable
+from tests.system.live.conftest import numbers, only_real
 
 HOUR = timedelta(hours=1)
-
-
-def numbers(count):
-    return [{"n": n} for n in range(count)]
 
 
 def read(scratch, *, use_api):
@@ -48,17 +42,6 @@ def read(scratch, *, use_api):
     assert found.error is None
     assert found.listed == use_api, "__TABLES__ failed, and the slower API took over"
     return found
-
-
-@pytest.fixture
-def command(scratch, tmp_path):
-    def run(*arguments, rules=(), **keys):
-        config = tmp_path / "bqmeta.yaml"
-        config.write_text(yaml.safe_dump(scratch.policy(*rules, **keys)))
-        arguments = [*arguments, "--config", str(config)]
-        return CliRunner().invoke(bqmeta, arguments, catch_exceptions=False)
-
-    return run
 
 
 def test_both_routes_read_the_same_metadata(scratch):
@@ -288,8 +271,7 @@ def test_a_query_that_does_not_compile_is_listed_with_its_labels_and_its_error(s
     assert (job.dag, job.task) == ("nightly", "orders") and "cost" in job.error
 
 
-@pytest.mark.live  # the sandbox runs no scripts
-@pytest.mark.parametrize("scratch", ["real"], indirect=True)
+@only_real  # the sandbox runs no scripts
 @pytest.mark.parametrize("ending", ["COMMIT", "ROLLBACK"])
 def test_a_load_in_a_transaction_succeeds_only_if_that_is_committed(scratch, ending):
     scratch.load("orders", numbers(1))
