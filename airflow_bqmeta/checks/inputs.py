@@ -25,7 +25,7 @@ FEWEST_DAYS = 3  # of builds that followed the load
 USUALLY = 0.75  # of the days that had both a load and a build
 SOON = 2 * HOUR  # a table that is rebuilt this often is repaired before anyone could act
 SAME_TIME, ON_TIME = 5 * HOUR, 0.85  # a schedule has a load in such a span on that share of days
-MOST_LOADS_A_DAY = 2
+MOST_LOADS_A_DAY = 2  # an input that is written more often is left to freshness
 DEEPEST = 50  # tables between a build and the load that it missed
 
 

@@ -1,6 +1,8 @@
 """The tables that tools make for their own use. `docs/how-it-works/skipped.md` publishes this list.
 
 Each pattern is narrow, since nobody would notice a real table that is skipped by mistake.
+So Datastream's `orders_log` and Singer's `orders_temp` are left out: a real table can have such
+a name.
 """
 
 import re

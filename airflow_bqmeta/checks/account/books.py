@@ -25,7 +25,7 @@ NOW_AND_THEN = 5 * DAY
 LATELY = 35 * DAY
 
 MOST_HABITS, MOST_ENTRIES, MOST_DEBTS = 24, 400, 4000
-OWED_DAYS = 400
+OWED_DAYS = 400  # a sure debt stays known for so long, so that a late repair fails nothing
 
 
 class Books:

@@ -26,7 +26,7 @@ from airflow_bqmeta.model.wording import count, duration
 CONNECTOR_CHANCE = 1e-3  # more than a table's, since a warehouse has few connectors
 
 SHORTEST = 5 * HOUR
-LEAST_GAPS = 12
+LEAST_GAPS = 12  # so a table that is edited by hand now and then never fails
 SPREADS = 4.5  # of the gaps' cube roots, which are near normally distributed in any table
 PATIENCE = {"low": 2.0, "normal": 1.0, "high": 0.6}  # by sensitivity: multiplies each wait
 IDLE_PACE = 0.03  # how fast time counts in an hour that has never had a write

@@ -15,7 +15,7 @@ from airflow_bqmeta.model.time import DAY
 DAYS_BACK, DAYS_AHEAD = 28, 7
 RUNS_A_DAY = np.array([24, 12, 8, 6, 4, 3, 2])
 LEAST_SURPRISES, SURPRISE_SHARE = 2, 0.02  # of its writes; fewer were outages, or loads by hand
-LEAST_CHANCE = 1e-5
+LEAST_CHANCE = 1e-5  # of missing so many runs; that takes 5 to 16 office hours
 
 
 def longest_by_chance(
