@@ -53,9 +53,12 @@ def test_an_incident_from_opening_to_recovery(cli, scene, slack, heard):
     assert "d.t recovered" in heard()[0]
     assert kinds(scene) == ["opened", "notified", "resolved", "notified"]
     assert len(slack.heartbeats) == 3
-    manual = (Path(__file__).parents[2] / "docs/reference/history.md").read_text(encoding="utf-8")
-    sql = re.findall(r"```sql(.*?)```", manual, re.DOTALL)[-1].replace("acme-prod", "p")
-    assert scene.query(sql) == [{"table_name": "p.d.t", "faults": 1, "hours": 2.0}]
+    lasted = scene.query("SELECT table_name, duration_seconds FROM `p.bqmeta.incidents`")
+    assert lasted == [{"table_name": "p.d.t", "duration_seconds": 7200}]
+    guide = (Path(__file__).parents[2] / "docs/guides/on-call.md").read_text(encoding="utf-8")
+    [sql] = re.findall(r"```sql(.*?)```", guide, re.DOTALL)
+    [day] = scene.query(sql.replace("acme-prod", "p"))
+    assert (day["faults"], day["failing_tables"]) == (1, 1)
 
 
 def test_the_first_run_is_one_summary_and_a_quiet_one_costs_two_requests(
