@@ -10,7 +10,6 @@ import airflow
 
 VERSION = tuple(int(part) for part in airflow.__version__.split(".")[:2])
 AIRFLOW_3 = VERSION >= (3, 0)
-HAS_TASK_TABS = AIRFLOW_3
 KEEPS_ASSET_STATE = VERSION >= (3, 3)
 # Airflow 2 refuses to map a task that has an SLA, which `sla_alert` gives to all of them.
 MAPPED_DEFAULTS: dict[str, Any] = {} if AIRFLOW_3 else {"sla": None}

@@ -33,4 +33,4 @@ class FindingsLink(BaseOperatorLink):
         return f"{compat.base_url()}{PREFIX}/task?{urlencode(place)}"
 
 
-PAGE_LINKS = () if compat.HAS_TASK_TABS else (FindingsLink(),)
+PAGE_LINKS = () if compat.AIRFLOW_3 else (FindingsLink(),)  # Airflow 3 has a tab

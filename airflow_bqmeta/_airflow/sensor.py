@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
     from airflow_bqmeta.app.gates import Look
+    from airflow_bqmeta.model.findings import Finding
     from airflow_bqmeta.policy.arguments import Arguments
 
 _LIMITS = ("by", "after", "days", "shard")
@@ -252,11 +253,8 @@ class MetadataSensor(Gate, BaseSensorOperator):
             why = self._why_given_up()
             if self.soft_fail or self.never_fail:
                 raise sdk.AirflowSkipException(why) from None
-            since, problems = (
-                self._waiting_since(),
-                self._look.result.problems if self._look else [],
-            )
-            awaited = [replace(f, message=f"{f.message}; {since}") for f in problems]
+            since = self._waiting_since()
+            awaited = [replace(f, message=f"{f.message}; {since}") for f in self._problems()]
             raise carrying(sdk.AirflowSensorTimeout(why), Failure(awaited)) from None
         except (sdk.TaskDeferred, compat.exceptions().AirflowRescheduleException):
             is_paused = True
@@ -273,11 +271,13 @@ class MetadataSensor(Gate, BaseSensorOperator):
                 if self._waiting and self._look:
                     self._publish(context, self._waiting.policy, self._look.result)
 
+    def _problems(self) -> Sequence[Finding]:
+        return self._look.result.problems if self._look else []
+
     def _why_given_up(self) -> str:
         from airflow_bqmeta._airflow.results import in_a_line
 
-        problems = self._look.result.problems if self._look else []
-        what = in_a_line(problems) or f"{self.tables} could not be read"
+        what = in_a_line(self._problems()) or f"{self.tables} could not be read"
         return f"Gave up, having {self._waiting_since()}. {what}"
 
     def _waiting_since(self) -> str:

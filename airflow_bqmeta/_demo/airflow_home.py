@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import secrets
-import shutil
 import site
 import sqlite3
 import sys
@@ -73,10 +72,6 @@ class AirflowHome:
             **{f"AIRFLOW_CONN_{name}": json.dumps(keys) for name, keys in connections.items()},
             **(env or {}),
         }
-
-    def add_dags(self, *files: Path) -> None:
-        for file in files:
-            shutil.copyfile(file, self.dags / file.name)
 
     def prepare(self) -> None:
         """Make the database and the login. Later calls do nothing."""

@@ -6,17 +6,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from airflow_bqmeta._demo.loader import ShopLoader
 from airflow_bqmeta._demo.processes import signals_interrupt
-from airflow_bqmeta._demo.stage import Stage
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.slack import SlackStandIn
 
 
 def serve(host: str, port: int, slack_port: int, dags: Path) -> None:
     with BigQuerySandbox(port, host), SlackStandIn() as last_night:
-        stage = Stage(f"http://127.0.0.1:{port}", datetime.now(UTC))
-        stage.fill(last_night.webhook_url)
-        stage.install_dags(dags)
+        loader = ShopLoader(f"http://127.0.0.1:{port}", datetime.now(UTC))
+        loader.fill(last_night.webhook_url)
+        loader.install_dags(dags)
         # It listens only now, so that its health check also says that the shop is ready.
         with SlackStandIn(slack_port, host) as slack:
             slack.messages += last_night.messages
@@ -25,7 +25,7 @@ def serve(host: str, port: int, slack_port: int, dags: Path) -> None:
                 for message in slack.messages[shown:]:
                     print(slack.render(message), end="\n\n", flush=True)
                     shown += 1
-                stage.catch_up()
+                loader.catch_up()
                 time.sleep(1)
 
 

@@ -29,8 +29,8 @@ from airflow_bqmeta.model.time import ONE_DAY, to_seconds
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.changes import RECENT, changes_json, recent_changes
+from airflow_bqmeta.report.explanations import Explanation, explain_tables
 from airflow_bqmeta.report.lineage import lineage_of
-from airflow_bqmeta.report.stories import Story, tell
 from airflow_bqmeta.store.facts import column_changes
 from airflow_bqmeta.store.recent import read_recent
 
@@ -40,19 +40,19 @@ T = TypeVar("T")
 def explain_table(session: Session, name: str, file: CsvFile | None = None) -> Json:
     """`name` is `[project.]dataset.table`. A shard stands for its family."""
 
-    def story_of(target: Target, findings: list[Finding]) -> Story | None:
-        return next(iter(tell({target: findings}, session.policy)), None)
+    def explanation_of(target: Target, findings: list[Finding]) -> Explanation | None:
+        return next(iter(explain_tables({target: findings}, session.policy)), None)
 
-    search = _Search(session, name, story_of)
-    target, story = search.run(file)
+    search = _Search(session, name, explanation_of)
+    target, explained = search.run(file)
     graph = search.graph if file else _whole_graph(session, search.graph)
-    graph.name_reach(story.findings)
+    graph.name_reach(explained.findings)
     return {
-        **story.to_json(),
+        **explained.to_json(),
         **lineage_of(target.ref, graph),
         "changes": recent_changes(target, _changes(target, target.now - RECENT, search.reading)),
-        "loads": story.recent_loads(),
-        "slices": story.recent_slices(),
+        "loads": explained.recent_loads(),
+        "slices": explained.recent_slices(),
     }
 
 

@@ -29,10 +29,10 @@ from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.changes import recent_changes
+from airflow_bqmeta.report.explanations import explain_tables, without_charts
 from airflow_bqmeta.report.health import Health, Source
 from airflow_bqmeta.report.lineage import lineage_of
 from airflow_bqmeta.report.overview import Overview
-from airflow_bqmeta.report.stories import tell, without_charts
 from airflow_bqmeta.report.unprotected import by_reach
 
 MOST_NAMED = 5  # of each kind of reach; the page holds them for every table
@@ -60,15 +60,16 @@ class OverviewMaker:
         findings = {**evaluation.findings, **evaluate(unjudged, plan.scope).findings}
         has_room = len(overview.rows) < self._most_charted
         charted = {t: own for t, own in findings.items() if has_room or _has_problem(own)}
-        stories, rest = tell(charted, plan.policy), [t for t in findings if t not in charted]
+        explanations = explain_tables(charted, plan.policy)
+        rest = [t for t in findings if t not in charted]
         targets = {target.ref: target for target in charted}
-        for story in stories:
-            story.facts["changes"] = recent_changes(targets[story.ref])
-        overview.add(stories)
-        self._charted += (story.ref for story in stories)
+        for own in explanations:
+            own.facts["changes"] = recent_changes(targets[own.ref])
+        overview.add(explanations)
+        self._charted += (own.ref for own in explanations)
         self._unprotected += unprotected(findings)
         overview.add(without_charts(t, findings[t], plan.policy.calendar) for t in rest if t.live)
-        patterns = {story.ref: story.facts["growth"]["pattern"] for story in stories}
+        patterns = {own.ref: own.facts["growth"]["pattern"] for own in explanations}
         add_to_totals(self._totals, batch, patterns | patterns_of(rest))
         for dataset in batch:
             snapshot, times = dataset.snapshot, dataset.history.snapshot_times

@@ -16,7 +16,7 @@ from airflow_bqmeta.model.wording import count
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from airflow_bqmeta._demo.show import Outcome, Show
+    from airflow_bqmeta._demo.running import Demo, Outcome
 
 _NEEDED = ("duckdb", "sqlglot", "psutil", "airflow")
 
@@ -34,18 +34,18 @@ def demo(serve: bool) -> None:
         )
     from rich.console import Console
 
-    from airflow_bqmeta._demo.show import running_show
+    from airflow_bqmeta._demo.running import running_demo
 
     # Lines are left whole, so that a statement can be copied.
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    starting = running_show(serve=serve, say=lambda text: click.echo(text, err=True))
+    starting = running_demo(serve=serve, say=lambda text: click.echo(text, err=True))
     if serve:
-        with suppress(KeyboardInterrupt), starting as show:
-            _serve(console, show)
+        with suppress(KeyboardInterrupt), starting as running:
+            _serve(console, running)
         click.echo("Stopped.", err=True)
         return
-    with starting as show:
-        outcome, report = show.outcome(), show.write_report()
+    with starting as running:
+        outcome, report = running.outcome(), running.write_report()
     _print_outcome(console, outcome)
     click.echo(f"\nThe report, with a chart for each table: {report}")
     for mistake in outcome.mistakes:
@@ -84,13 +84,13 @@ def _print_message(console: Console, title: str, text: str) -> None:
     console.print(text)
 
 
-def _serve(console: Console, show: Show) -> None:
-    home, slack = show.airflow.home, show.slack
+def _serve(console: Console, running: Demo) -> None:
+    home, slack = running.airflow.home, running.slack
     click.echo(
         f"\nAirflow:  {home.url}\n"
         f"Login:    {home.admin.name} / {home.admin.password}\n"
         f"DAGs:     {home.dags}\n"
-        f"The CLI:  {show.cli_line()}\n"
+        f"The CLI:  {running.cli_line()}\n"
         "Slack's messages appear below. Nothing is saved. Press Ctrl-C to stop."
     )
     shown = 0
@@ -100,6 +100,6 @@ def _serve(console: Console, show: Show) -> None:
         for message in slack.messages[shown:]:
             _print_message(console, "Slack", slack.render(message))
             shown += 1
-        show.go_on()
+        running.go_on()
 
-    show.airflow.watch(keep_going)
+    running.airflow.watch(keep_going)

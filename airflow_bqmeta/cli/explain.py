@@ -10,7 +10,7 @@ from airflow_bqmeta.cli.options import Options, common_options, csv_options, his
 from airflow_bqmeta.cli.results import print_json
 from airflow_bqmeta.cli.terminal import print_parts
 from airflow_bqmeta.files.csv_history import CsvOptions
-from airflow_bqmeta.report.explanation import explanation
+from airflow_bqmeta.report.explain_text import explain_text
 
 
 @click.command()
@@ -28,4 +28,4 @@ def explain(options: Options, table: str, file: Path | None, csv: CsvOptions) ->
     if options.as_json:
         print_json(told)
     else:
-        print_parts(explanation(told))
+        print_parts(explain_text(told))

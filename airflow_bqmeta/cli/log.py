@@ -16,7 +16,7 @@ from airflow_bqmeta.cli.options import (
 from airflow_bqmeta.cli.results import print_json
 from airflow_bqmeta.cli.terminal import print_parts
 from airflow_bqmeta.files.csv_history import CsvOptions
-from airflow_bqmeta.report.explanation import log_text
+from airflow_bqmeta.report.log_text import log_text
 
 
 @click.command()

@@ -10,7 +10,8 @@ Mask = NDArray[np.bool_]
 
 HORIZON_MONTHS = (3, 6, 12)
 DAYS_AHEAD = np.array(HORIZON_MONTHS) * 365 / 12
-WEEK, MONTH, QUARTER = WINDOWS = (7, 30, 91)
+WEEK, MONTH = 7, 30
+WINDOWS = (WEEK, MONTH, 91)
 LEAST_DAYS = 15  # of snapshots; they show a weekly load twice
 LONGEST_CYCLE = 35  # days; a monthly load or deletion comes within that
 TWO_MONTHS = 62  # days; a shorter history may not show a monthly load or deletion twice

@@ -1,11 +1,10 @@
 """An estimate of logical storage and its price, from the sizes that the snapshots saw."""
 
-import heapq
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from airflow_bqmeta.cost.forecast import (
     Series,
     outlook,
 )
+from airflow_bqmeta.cost.notable import Grower, NotableTables
 from airflow_bqmeta.cost.queries import known_projects, unqueried
 from airflow_bqmeta.cost.tables import loaded_rows, made_at, seen_states, series_of, unwritten_bytes
 from airflow_bqmeta.model.calendar import Calendar
@@ -35,7 +35,6 @@ from airflow_bqmeta.policy.policy import Prices
 
 GIB = 2**30
 GROWTH_DAYS = 30
-MOST_LISTED = 20
 LARGE_BYTES = GIB
 _BASIS = (
     "An estimate of logical storage in the datasets that the policy reads, at ${0.active:g} per "
@@ -56,12 +55,6 @@ class _Dataset:
     loaded: Counter[str] = field(default_factory=Counter)  # rows, by month
 
 
-class _Listed(NamedTuple):
-    entry: Json
-    growth: int  # since its dataset's first read, if that was within GROWTH_DAYS
-    made_day: int  # its dataset's
-
-
 class StorageTotals:
     """Takes the datasets one at a time, and keeps only their sums and the notable tables."""
 
@@ -72,11 +65,7 @@ class StorageTotals:
         self._ends = np.array([to_seconds(calendar.at(d + timedelta(days=1))) for d in self._days])
         self._datasets: list[_Dataset] = []
         self._forecast = Forecast()
-        self._largest: list[Json] = []
-        self._growers: list[_Listed] = []
-        self._in_new_datasets: list[_Listed] = []
-        self._idle: list[Json] = []
-        self._unqueried: list[Json] = []
+        self._notable = NotableTables()
         self._queries_of: set[str] = set()  # the projects whose queries are known
         self._unread: list[str] = []
         self._unsized = self._linked = 0
@@ -118,7 +107,7 @@ class StorageTotals:
                 if table_id not in excluded and entry["bytes"]:
                     self._list(entry, dataset, staying.get(table_id))
                     if table_id in unqueried and entry["bytes"] >= LARGE_BYTES:
-                        self._unqueried.append(entry)
+                        self._notable.unqueried.append(entry)
         loaded = np.zeros(len(self._days) + 1)
         for table_id, table in regrouped(tables).items():
             at, rows = loaded_rows(table, int(times[0]), table_id in reloaded)
@@ -129,12 +118,7 @@ class StorageTotals:
         for day, rows in zip(self._days[first:], loaded[first:].tolist(), strict=False):
             dataset.loaded[day.isoformat()[:7]] += int(rows)
         self._datasets.append(dataset)
-        lists = self._largest, self._idle, self._unqueried
-        self._largest, self._idle, self._unqueried = map(_largest, lists)
-        self._growers = heapq.nlargest(MOST_LISTED, self._growers, key=lambda t: t.growth)
-        self._in_new_datasets = heapq.nlargest(
-            MOST_LISTED, self._in_new_datasets, key=lambda t: t.entry["bytes"]
-        )
+        self._notable.trim()
 
     def _unqueried_in(self, history: DatasetHistory, jobs: JobLog) -> set[str]:
         if not (projects := known_projects(history, jobs)):
@@ -168,15 +152,16 @@ class StorageTotals:
 
     def _list(self, entry: Json, dataset: _Dataset, series: Series | None) -> None:
         """A short-lived table has no `series` here, and is not among the growers."""
-        self._largest.append(entry)
+        self._notable.largest.append(entry)
         if "last_modified" in entry:
-            self._idle.append(entry)
+            self._notable.idle.append(entry)
         elif series:
             start = dataset.last_day - GROWTH_DAYS
             growth = entry["bytes"] - int(series.sizes[max(start - dataset.first_day, 0)])
-            self._growers.append(_Listed(entry, growth, dataset.made_day))
+            self._notable.growers.append(Grower(entry, growth, dataset.made_day))
             if dataset.made_day > start:
-                self._in_new_datasets.append(_Listed(entry, entry["bytes"], dataset.made_day))
+                whole = Grower(entry, entry["bytes"], dataset.made_day)
+                self._notable.in_new_datasets.append(whole)
 
     def estimate(self) -> Json | None:
         """JSON-safe. None when there is no snapshot to go by."""
@@ -193,11 +178,11 @@ class StorageTotals:
             "usd_a_month": self._usd(sizes[-1], long_term),
             "growth_bytes": int(sizes[-1] - sizes[-1 - growth_days]),
         }
-        is_unsized = self._unsized and not sizes[-1]
+        is_unsized = bool(self._unsized and not sizes[-1])
         forecasts = [] if is_unsized or len(days) < LEAST_DAYS else self._forecasts(totals)
         return {
             "basis": _BASIS.format(self._prices),
-            "notes": list(self._notes(forecasts, len(sizes), is_unsized=bool(is_unsized))),
+            "notes": list(self._notes(forecasts, len(sizes), is_unsized=is_unsized)),
             "prices": {"active": self._prices.active, "long_term": self._prices.long_term},
             "first_day": days[0].isoformat(),
             "last_day": days[-1].isoformat(),
@@ -220,19 +205,10 @@ class StorageTotals:
                 for d in datasets
                 if d.sizes.any()
             ],
-            "largest_tables": self._largest,
-            "fastest_growers": self._fastest_growers(first),
-            "idle_tables": self._idle,
-            "unqueried_tables": self._unqueried,
+            **self._notable.to_json(first),
             "query_projects": sorted(self._queries_of),
             "rows_loaded": self._months(days),
         }
-
-    def _fastest_growers(self, first_day: int) -> list[Json]:
-        new = (table for table in self._in_new_datasets if table.made_day > first_day)
-        by_name = {table.entry["table"]: table for table in (*self._growers, *new)}
-        fastest = heapq.nlargest(MOST_LISTED, by_name.values(), key=lambda table: table.growth)
-        return [{**t.entry, "growth_bytes": t.growth} for t in fastest if t.growth > 0]
 
     def _forecasts(self, totals: Json) -> list[Json]:
         sizes = totals["bytes"] + self._forecast.growth
@@ -310,7 +286,3 @@ def _is_stored(table: TableHistory) -> bool:
 
 def _named(figures: list[float]) -> Json:
     return dict(zip(("low", "likely", "high"), figures, strict=True))
-
-
-def _largest(entries: list[Json]) -> list[Json]:
-    return heapq.nlargest(MOST_LISTED, entries, key=lambda entry: entry["bytes"])

@@ -20,10 +20,8 @@ def seen_states(table: TableHistory) -> States:
 
 def made_at(table: TableHistory) -> int:
     """A family is as old as its oldest shard."""
-    made = table.states[:, CREATED].min()
-    return int(
-        _last_of_each_shard(table)[:, CREATED].min(initial=made) if table.shard_count else made
-    )
+    states = [table.states, *([_last_of_each_shard(table)] if table.shard_count else [])]
+    return int(np.concatenate(states)[:, CREATED].min())
 
 
 def unwritten_bytes(table: TableHistory, since: int) -> float:
@@ -105,10 +103,8 @@ def series_of(
 
 
 def _series(table: TableHistory, sizes: Floats, now: int) -> Series:
-    made, kept = made_at(table), np.inf
-    if table.shard_count:
-        kept = _lifetime(table)
-    elif table.slices and table.slices.partitioning.expiry:
+    made, kept = made_at(table), _lifetime(table) if table.shard_count else np.inf
+    if not table.shard_count and table.slices and table.slices.partitioning.expiry:
         kept = table.slices.partitioning.expiry / DAY
     settled = now - min(LONGEST_CYCLE * DAY, (now - made) // 2)  # or each load rewrites them all
     in_parts = table.shard_count or (table.slices and unwritten_bytes(table, settled))

@@ -9,7 +9,7 @@ from typing import Any
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.policy.policy import Policy
-from airflow_bqmeta.report.stories import WARN, Story, table_status, tell
+from airflow_bqmeta.report.explanations import WARN, Explanation, explain_tables, table_status
 
 MOST_TABLES = 30
 MOST_BYTES = 120_000
@@ -23,29 +23,29 @@ class WorstTables:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._stories: list[Story] = []
+        self._explanations: list[Explanation] = []
         self._tables = 0
         self._at: str | None = None
 
     def add(self, findings: Mapping[Target, list[Finding]]) -> None:
         orders = {t: _WORST_FIRST.index(table_status(own)) for t, own in findings.items() if own}
         self._tables += len(orders)
-        to_beat = _order(self._stories[-1]) if len(self._stories) == MOST_TABLES else None
+        to_beat = _order(self._explanations[-1]) if len(self._explanations) == MOST_TABLES else None
         worst = heapq.nsmallest(MOST_TABLES, orders, key=orders.__getitem__)
         new = {t: findings[t] for t in worst if to_beat is None or orders[t] < to_beat}
         if new:
             self._at = worst[0].now.isoformat(timespec="seconds")
             try:
-                self._stories += tell(new, self._policy)
+                self._explanations += explain_tables(new, self._policy)
             except Exception:  # a failed chart must not stop the run's alerts
                 log.exception("Some tables will have no chart in this task's tab")
-            self._stories = heapq.nsmallest(MOST_TABLES, self._stories, key=_order)
+            self._explanations = heapq.nsmallest(MOST_TABLES, self._explanations, key=_order)
 
     def to_json(self) -> dict[str, Any]:
         """The tables worst first, as many as fit in MOST_BYTES."""
         tables, size, policy = [], 0, self._policy
-        for story in sorted(self._stories, key=lambda story: (_order(story), story.ref)):
-            table = story.to_json() | story.charts
+        for own in sorted(self._explanations, key=lambda own: (_order(own), own.ref)):
+            table = own.to_json() | own.charts
             size += len(json.dumps(table))
             if size > MOST_BYTES:
                 break
@@ -60,5 +60,5 @@ class WorstTables:
         }
 
 
-def _order(story: Story) -> int:
-    return _WORST_FIRST.index(story.status)
+def _order(own: Explanation) -> int:
+    return _WORST_FIRST.index(own.status)

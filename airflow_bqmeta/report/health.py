@@ -14,10 +14,10 @@ from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.patterns import Pattern, name_in
 from airflow_bqmeta.policy.policy import Policy
+from airflow_bqmeta.report.explanations import TROUBLED, problem_status
 from airflow_bqmeta.report.incidents import Problem, in_groups, mute_json, problems_now
 from airflow_bqmeta.report.overview import Overview, Row
 from airflow_bqmeta.report.page import render
-from airflow_bqmeta.report.stories import TROUBLED, problem_status
 from airflow_bqmeta.report.titles import HEALTH_TITLE
 
 _ACCEPTED = "accepted"
@@ -81,10 +81,8 @@ class Health:
         by_key: dict[object, Problem] = {}
         ended = []
         for number, source in enumerate(self.sources):
-            policy, closed = (
-                source.overview.policy,
-                source.record.incidents if source.record else (),
-            )
+            policy = source.overview.policy
+            closed = source.record.incidents if source.record else ()
             state = source.alerts or AlertState(self.now, policy)
             problems, over = problems_now(source.overview.findings, state, closed)
             ended += over

@@ -12,9 +12,9 @@ from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.snapshots import VIEW
 from airflow_bqmeta.policy.document import deserialise, serialise
 from airflow_bqmeta.policy.policy import Policy
+from airflow_bqmeta.report.explanations import TROUBLED, Explanation
 from airflow_bqmeta.report.page import pack, unpack
 from airflow_bqmeta.report.series import sparkline
-from airflow_bqmeta.report.stories import TROUBLED, Story
 
 PART_TABLES = 100
 
@@ -52,14 +52,14 @@ class Overview:
     # Tables with problems have parts of their own, so that the first screen needs only one.
     _parts: list[str | list[Json]] = field(default_factory=list)
     _filling: dict[bool, int] = field(default_factory=dict)
-    _views: list[Story] = field(default_factory=list)
+    _views: list[Explanation] = field(default_factory=list)
 
-    def add(self, stories: Iterable[Story]) -> None:
-        for story in stories:
-            if story.facts["type"] == VIEW:
-                self._views.append(story)
+    def add(self, explanations: Iterable[Explanation]) -> None:
+        for own in explanations:
+            if own.facts["type"] == VIEW:
+                self._views.append(own)
             else:
-                self.rows.append(self._row(story))
+                self.rows.append(self._row(own))
 
     def add_views(self) -> None:
         """They are judged only after the last batch."""
@@ -94,30 +94,29 @@ class Overview:
         rows = [Row(*row) for row in rows]
         return cls(deserialise(policy), is_monitors, *times, excluded, findings, rows, *rest)
 
-    def _row(self, story: Story) -> Row:
-        ref, facts = story.ref, story.to_json()
-        state = facts["rows"], facts["size_bytes"], facts["last_modified"]
-        if facts["type"] == VIEW:  # it holds nothing itself
-            state = None, None, facts["last_modified"]
-        row = Row(f"{ref.project}.{ref.dataset}", ref.table, story.status, *state)
-        if not story.charts:
+    def _row(self, own: Explanation) -> Row:
+        ref, facts = own.ref, own.to_json()
+        rows, size = (None, None) if facts["type"] == VIEW else (facts["rows"], facts["size_bytes"])
+        dataset = f"{ref.project}.{ref.dataset}"
+        row = Row(dataset, ref.table, own.status, rows, size, facts["last_modified"])
+        if not own.charts:
             return row
         return row._replace(
             pattern=facts["growth"]["pattern"],
             schedule=facts["schedule"]["kind"],
-            sparkline=sparkline(story.charts["loads"]),
-            part=self._put(story, facts),
+            sparkline=sparkline(own.charts["loads"]),
+            part=self._put(own, facts),
         )
 
-    def _put(self, story: Story, facts: Json) -> int:
-        is_troubled = story.status in TROUBLED
+    def _put(self, own: Explanation, facts: Json) -> int:
+        is_troubled = own.status in TROUBLED
         if is_troubled not in self._filling:
             self._filling[is_troubled] = len(self._parts)
             self._parts.append([])
         number = self._filling[is_troubled]
         part = self._parts[number]
         assert isinstance(part, list)
-        part.append({**facts, "findings": [*map(_as_drawn, facts["findings"])], **story.charts})
+        part.append({**facts, "findings": [*map(_as_drawn, facts["findings"])], **own.charts})
         if len(part) == PART_TABLES:
             self._parts[self._filling.pop(is_troubled)] = pack(part)
         return number

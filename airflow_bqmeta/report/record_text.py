@@ -10,7 +10,7 @@ from airflow_bqmeta.incidents.incident import Incident
 from airflow_bqmeta.incidents.record import Record
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.json_types import Json
-from airflow_bqmeta.model.wording import count, duration, moment
+from airflow_bqmeta.model.wording import count, duration, listed, moment
 from airflow_bqmeta.report.text import aligned, printable
 
 
@@ -30,7 +30,7 @@ def record_text(record: Record, calendar: Calendar, width: int | None) -> Text:
             moment(min(own.opened_at for own in members), record.now, calendar),
             duration(record.length_of(*members)),
             _state(next((own for own in members if own.is_open), members[0])),
-            members[0].table + _and_more(len(group["tables"]) - 1),
+            listed([members[0].table], len(group["tables"])),
             " and ".join(dict.fromkeys(own.check for own in members))
             + " (warn)" * (group["severity"] == "warn"),
             group["cause"] or members[0].message,
@@ -58,10 +58,6 @@ def _totals(summary: Json, period: str) -> Iterator[str]:
     if summary["uptime"] is not None:
         watched = count(summary["watched"], "watched table")
         yield f"Uptime of {watched}: {_share(summary['uptime'])}."
-
-
-def _and_more(number: int) -> str:
-    return f" and {number:,} more" if number else ""
 
 
 def _span(seconds: int) -> str:

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.wording import count, size_change, size_text
-from airflow_bqmeta.report.explanation import section
+from airflow_bqmeta.report.sections import section
 
 MOST_ROWS = 10
 _UNSEEN_READS = "Exports, copies, the Storage Read API and queries in other projects do not show."

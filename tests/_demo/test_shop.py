@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_bqmeta._demo.audit import mistakes
+from airflow_bqmeta._demo.loader import ShopLoader
 from airflow_bqmeta._demo.shop import FAULTS, PlantedFault, policy_source, table_with
-from airflow_bqmeta._demo.stage import Stage
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.slack import SlackStandIn
 from airflow_bqmeta.app import checking, run
@@ -21,13 +21,13 @@ from airflow_bqmeta.policy.plan import Plan
 def play(now, days_later=0):
     """The demo without Airflow: the problems, the digest, and the band rule's word."""
     with BigQuerySandbox() as sandbox, SlackStandIn() as slack:
-        stage = Stage(sandbox.url, now)
-        stage.fill(slack.webhook_url)
-        report = run.run_and_tell(stage.session(now), [Slack.connect(slack.webhook_url)]).result
-        band = stage.band_finding()
+        loader = ShopLoader(sandbox.url, now)
+        loader.fill(slack.webhook_url)
+        report = run.run_and_tell(loader.session(now), [Slack.connect(slack.webhook_url)]).result
+        band = loader.band_finding()
         if days_later:
-            stage.catch_up(later := now + timedelta(days=days_later))
-            report = checking.check(stage.session(later), Plan(stage.policy))
+            loader.catch_up(later := now + timedelta(days=days_later))
+            report = checking.check(loader.session(later), Plan(loader.policy))
         return report.problems, slack.render(slack.messages[-1]), band
 
 

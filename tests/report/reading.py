@@ -16,7 +16,7 @@ def data_of(html):
 
 
 def stories_of(html):
-    return {story["table"]: story for part in _blocks(html, r'id="part-\d+"') for story in part}
+    return {own["table"]: own for part in _blocks(html, r'id="part-\d+"') for own in part}
 
 
 def statuses_of(data):

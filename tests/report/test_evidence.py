@@ -75,5 +75,5 @@ def test_another_providers_xcom_is_no_finding():
 def test_what_a_task_imports_has_no_web_code():
     code = "import sys, airflow_bqmeta.report.evidence; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "airflow_bqmeta.report.stories" in loaded
+    assert "airflow_bqmeta.report.explanations" in loaded
     assert not loaded & {"jinja2", "flask", "fastapi", "airflow_bqmeta.report.page"}

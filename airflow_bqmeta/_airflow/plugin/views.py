@@ -142,9 +142,8 @@ def _task(visitor: Visitor, query: Mapping[str, str]) -> _Page:
     name = " · ".join(
         [place.name, place.run_id, *([f"iteration {iteration}"] if iteration else [])]
     )
-    if (version := fingerprint(name, task.get("state"), findings, evidence)) == query.get(
-        "version"
-    ):
+    version = fingerprint(name, task.get("state"), findings, evidence)
+    if version == query.get("version"):
         return _UNCHANGED
     page = run_page(TASK_TITLE, findings, evidence, task.get("state"))
     return _Page(page, frame={"version": version, "subtitle": name})

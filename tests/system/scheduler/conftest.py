@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import struct
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -50,7 +51,7 @@ class Cluster:
         self.home = make_home(folder, sandbox.url, slack.webhook_url, project="p", env=env)
         self._settings = {}
         self.configure(began=self.began.isoformat())
-        self.home.add_dags(Path(__file__).with_name("scenarios.py"))
+        shutil.copy(Path(__file__).with_name("scenarios.py"), self.home.dags)
         self.policy_file = self.home.dags / "team.yaml"
         self.policy_file.write_text(
             "{projects: [team], rules: [{tables: 'd.*', freshness: {max_age: 6h}}]}"

@@ -24,7 +24,7 @@ TROUBLED = ("fail", "unknown", WARN)  # the worst first
 
 
 @dataclass(slots=True)
-class Story:
+class Explanation:
     ref: TableRef
     findings: list[Finding]  # a run may add to this list until it ends
     facts: Json
@@ -76,11 +76,11 @@ class Story:
         ]
 
 
-def tell(findings: Mapping[Target, list[Finding]], policy: Policy) -> list[Story]:
-    """A story for each table that exists, or that is gone and has a finding."""
+def explain_tables(findings: Mapping[Target, list[Finding]], policy: Policy) -> list[Explanation]:
+    """One for each table that exists, or that is gone and has a finding."""
     findings = {target: own for target, own in findings.items() if target.live or own}
     growths = describe_growth(findings, CHART_DAYS)
-    schedules, calendar, stories = describe_schedules(findings), policy.calendar, []
+    schedules, calendar, explanations = describe_schedules(findings), policy.calendar, []
     for target, own in findings.items():
         growth, schedule = growths[target], schedules[target]
         facts = {
@@ -100,12 +100,12 @@ def tell(findings: Mapping[Target, list[Finding]], policy: Policy) -> list[Story
             "slices": series.slice_series(target, own),
             "sizes": series.size_series(target, calendar),
         }
-        stories.append(Story(target.ref, own, facts, charts, bool(target.skip_reason)))
-    return stories
+        explanations.append(Explanation(target.ref, own, facts, charts, bool(target.skip_reason)))
+    return explanations
 
 
-def without_charts(target: Target, findings: list[Finding], calendar: Calendar) -> Story:
-    return Story(target.ref, findings, _state(target, calendar), {}, bool(target.skip_reason))
+def without_charts(target: Target, findings: list[Finding], calendar: Calendar) -> Explanation:
+    return Explanation(target.ref, findings, _state(target, calendar), {}, bool(target.skip_reason))
 
 
 def table_status(findings: Sequence[Finding]) -> str:

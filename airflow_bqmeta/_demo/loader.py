@@ -1,4 +1,4 @@
-"""Plays the shop's writes into a sandbox, with the history that bqmeta would have kept of them."""
+"""Makes the shop's writes in a sandbox, with the history that bqmeta would have kept of them."""
 
 import csv
 import os
@@ -41,11 +41,15 @@ from airflow_bqmeta.policy.policy import Policy
 EXAMPLE_DAGS = Path(__file__).with_name("example-dags")
 
 _SNAPSHOT_HOURS = (0, 8, 16)
+_HISTORY_COLUMNS = (
+    "snapshot_at dataset_id table_id creation_time last_modified_time row_count size_bytes "
+    "partition_id"
+)
 _BYTES_PER_ROW = 420
 _JOB_TIME = timedelta(seconds=40)
 
 
-class Stage:
+class ShopLoader:
     def __init__(self, sandbox_url: str, now: datetime) -> None:
         self.now = now
         self.policy = read_policy(policy_source(now))
@@ -53,7 +57,7 @@ class Stage:
         self._calendar = calendar = self.policy.calendar
         self._midnight = calendar.at(calendar.day_of(now))
         self._writes = shop_writes(calendar.day_of(now), calendar)
-        self._played: set[PlannedWrite] = set()
+        self._made: set[PlannedWrite] = set()
 
     def install_dags(self, folder: Path, dag_ids: Sequence[str] = ("*",)) -> None:
         """The example DAGs as they are, with the shop's policy in place of theirs."""
@@ -67,12 +71,12 @@ class Stage:
         return Session(policy or self.policy, self._connect, now=now)
 
     def fill(self, slack_webhook_url: str) -> None:
-        """Import six healthy weeks as a history, make a first run last night, then play today."""
+        """Import six healthy weeks as a history, make a first run last night, then load today."""
         night = self._midnight
         self._scene.set_clock(night)
         for view in VIEWS:
             self._scene.table(f"{PROJECT}.{view}", type="VIEW", modified=night - 300 * ONE_DAY)
-        self._play([write for write in self._known_writes() if write.at <= night])
+        self._make([write for write in self._known_writes() if write.at <= night])
         with tempfile.TemporaryDirectory() as scratch:
             self._write_history(file := Path(scratch, "history.csv"))
             history_files.import_history(self.session(night), str(file), CsvOptions())
@@ -96,22 +100,22 @@ class Stage:
     def catch_up(self, now: datetime | None = None) -> None:
         """Make the writes whose time has come."""
         now = now or datetime.now(UTC)
-        self._play([w for w in self._writes if w.at <= now and w not in self._played])
+        self._make([w for w in self._writes if w.at <= now and w not in self._made])
 
     def add_late_rows(self, name: str, rows: int) -> None:
-        last = max((w for w in self._played if w.name == name), key=lambda write: write.at)
-        self._play([replace(last, at=datetime.now(UTC), rows=last.rows + rows, loaded=rows)])
+        last = max((w for w in self._made if w.name == name), key=lambda write: write.at)
+        self._make([replace(last, at=datetime.now(UTC), rows=last.rows + rows, loaded=rows)])
 
     def _known_writes(self) -> list[PlannedWrite]:
         return [
             write for write in self._writes if write.table.fault is not PlantedFault.SHORT_SHARD
         ]
 
-    def _play(self, writes: Sequence[PlannedWrite]) -> None:
+    def _make(self, writes: Sequence[PlannedWrite]) -> None:
         self._scene.tables(map(_table, {write.name: write for write in writes}.values()))
         for write in writes:
             self._scene.job(_job(write))
-        self._played.update(writes)
+        self._made.update(writes)
 
     def _write_history(self, file: Path) -> None:
         today = self._calendar.day_of(self.now)
@@ -120,18 +124,7 @@ class Stage:
         writes = self._known_writes()
         with file.open("w", encoding="utf-8", newline="") as out:
             rows = csv.writer(out)
-            times = ("creation_time", "last_modified_time")
-            rows.writerow(
-                (
-                    "snapshot_at",
-                    "dataset_id",
-                    "table_id",
-                    *times,
-                    "row_count",
-                    "size_bytes",
-                    "partition_id",
-                )
-            )
+            rows.writerow(_HISTORY_COLUMNS.split())
             for moment in moments:
                 for w in {write.name: write for write in writes if write.at <= moment}.values():
                     names = TableRef.parse(w.name)[1:]

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from airflow_bqmeta._demo import audit
 from airflow_bqmeta._demo.airflow_home import AIRFLOW_VERSION, AirflowHome
+from airflow_bqmeta._demo.loader import ShopLoader
 from airflow_bqmeta._demo.processes import DemoError, signals_interrupt
 from airflow_bqmeta._demo.services import Services
 from airflow_bqmeta._demo.shop import PROJECT
-from airflow_bqmeta._demo.stage import Stage
 from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.slack import SlackStandIn
 from airflow_bqmeta.app.overview import health
@@ -35,8 +35,8 @@ class Outcome:
 
 
 @dataclass
-class Show:
-    stage: Stage
+class Demo:
+    loader: ShopLoader
     airflow: Services
     sandbox: BigQuerySandbox
     slack: SlackStandIn
@@ -44,12 +44,12 @@ class Show:
 
     def go_on(self) -> None:
         """The shop goes on loading. Its orders get late rows once, for the watcher to see."""
-        self.stage.catch_up()
+        self.loader.catch_up()
         if AIRFLOW_VERSION >= (3, 3) and not self._has_late_rows:
             api = self.airflow.api
             has_run = any(run["end_date"] for run in api.runs(MONITOR))
             if has_run and api.has_asset_state():  # the watcher's mark
-                self.stage.add_late_rows(f"{PROJECT}.raw_app.orders", 25)
+                self.loader.add_late_rows(f"{PROJECT}.raw_app.orders", 25)
                 self._has_late_rows = True
 
     def cli_line(self) -> str:
@@ -65,7 +65,7 @@ class Show:
         with suppress(DemoError):  # a task is marked as failed before its callback has posted
             self.airflow.wait_until(lambda: len(self.slack.messages) >= _MESSAGES, "Slack", 60)
         problems = self._monitor_findings()
-        band = self.stage.band_finding()
+        band = self.loader.band_finding()
         summary, *today = map(self.slack.render, self.slack.messages)
         messages = [("The first run, last night", summary)]
         mistakes = []
@@ -82,7 +82,7 @@ class Show:
         return Outcome(problems, band, messages, mistakes)
 
     def write_report(self) -> Path:
-        page = health(self.stage.session(), None).to_html()
+        page = health(self.loader.session(), None).to_html()
         file = Path(tempfile.mkdtemp(prefix="bqmeta-demo-"), "report.html")
         file.write_text(page, encoding="utf-8")
         return file
@@ -106,26 +106,26 @@ class Show:
 
 
 @contextmanager
-def running_show(
+def running_demo(
     *, serve: bool, say: Callable[[str], None], prepare: Callable[[AirflowHome], None] | None = None
-) -> Iterator[Show]:
+) -> Iterator[Demo]:
     """With `serve`, every example DAG runs, beside a triggerer."""
     with ExitStack() as stack:
         stack.enter_context(signals_interrupt())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bqmeta-airflow-")))
         sandbox = stack.enter_context(BigQuerySandbox())
         slack = stack.enter_context(SlackStandIn())
-        stage = Stage(sandbox.url, datetime.now(UTC))
+        loader = ShopLoader(sandbox.url, datetime.now(UTC))
         home = AirflowHome(folder, sandbox.url, slack.webhook_url, project=PROJECT)
         say("Filling the BigQuery sandbox with six weeks of a small shop, and today's faults...")
         with ThreadPoolExecutor() as meanwhile:
-            filled = meanwhile.submit(stage.fill, slack.webhook_url)
+            filled = meanwhile.submit(loader.fill, slack.webhook_url)
             home.prepare()
         filled.result()
-        stage.install_dags(home.dags, ("*",) if serve else (MONITOR, DAILY))
+        loader.install_dags(home.dags, ("*",) if serve else (MONITOR, DAILY))
         if prepare:
             prepare(home)
         say("Starting Airflow {}.{}...".format(*AIRFLOW_VERSION))
         airflow = stack.enter_context(Services(home, triggerer=serve))
         say("Running the example DAGs...")
-        yield Show(stage, airflow, sandbox, slack)
+        yield Demo(loader, airflow, sandbox, slack)
