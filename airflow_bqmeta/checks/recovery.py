@@ -101,8 +101,9 @@ def _shard_lines(target: Target, lost: Lost) -> list[str]:
     stem = family._replace(table=stem_of(family.table))
     for at, numbers in lost.items():
         names = dict.fromkeys(shard_name(family.table, n) for n in numbers if n is not None)
-        dates = [name.removeprefix(stem.table) for name in names]
-        command = _copy(stem, PREFIX + stem.table, at, "$d" if dates[1:] else dates[0])
+        dates = [shlex.quote(name.removeprefix(stem.table)) for name in names]
+        each = '"$d"' if dates[0].startswith("'") else "$d"  # a space may follow the date
+        command = _copy(stem, PREFIX + stem.table, at, each if dates[1:] else dates[0])
         lines.append(f"for d in {' '.join(dates)}; do {command}; done" if dates[1:] else command)
     return lines
 

@@ -72,7 +72,15 @@ def test_partitions_that_were_lost_on_different_days_all_come_back(client, cli, 
 
 
 @pytest.mark.parametrize("lost", [slice(-3, -2), slice(3, 65), slice(None)])
-@pytest.mark.parametrize(("stem", "shape"), [("events_", "%Y%m%d"), ("my log ", "%Y_%m_%d")])
+@pytest.mark.parametrize(
+    ("stem", "shape"),
+    [
+        ("events_", "%Y%m%d"),
+        ("my log ", "%Y_%m_%d"),
+        ("log_", "%Y%m%d old"),
+        ("s_", "%Y%m%d_%H%M%S"),
+    ],
+)
 def test_lost_shards_come_back_outside_their_wildcard(client, cli, scene, lost, stem, shape):
     rows = shards(scene, 70, stem, shape)
     cli("snapshot", now=NOW - DAY)
