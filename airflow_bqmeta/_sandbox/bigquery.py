@@ -23,8 +23,20 @@ _CONTROL = "/_sandbox/"
 _SETTINGS = ("latency", "page_size", "max_union", "unreachable", "record_replies", "hang_seconds")
 
 
+def _of_store(name: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
+    """A setting that lives in the store, so that a reset forgets it."""
+    return property(
+        lambda self: getattr(self._backend.store, name),
+        lambda self, value: setattr(self._backend.store, name, convert(value)),
+    )
+
+
 class BigQuerySandbox(LoopbackServer):
     """Point a client at `url`, with anonymous credentials. It starts empty."""
+
+    page_size = _of_store("page_size")  # the most entries or rows in any page
+    max_union = _of_store("max_union")  # a union of more SELECTs is "too complex"
+    unreachable = _of_store("unreachable", set)  # locations that listings skip, and that give 503
 
     def __init__(self, port: int = 0, host: str = "127.0.0.1") -> None:
         super().__init__(port, host)
@@ -66,33 +78,6 @@ class BigQuerySandbox(LoopbackServer):
     @property
     def bytes_billed(self) -> int:
         return sum(query.bytes_billed for query in self.queries)
-
-    @property
-    def page_size(self) -> int | None:
-        """The most entries or rows in any page."""
-        return self._backend.store.page_size
-
-    @page_size.setter
-    def page_size(self, size: int | None) -> None:
-        self._backend.store.page_size = size
-
-    @property
-    def max_union(self) -> int | None:
-        """The most SELECTs that a query may join with UNION before it is "too complex"."""
-        return self._backend.store.max_union
-
-    @max_union.setter
-    def max_union(self, branches: int | None) -> None:
-        self._backend.store.max_union = branches
-
-    @property
-    def unreachable(self) -> set[str]:
-        """Locations that listings skip and name, and whose datasets answer 503."""
-        return self._backend.store.unreachable
-
-    @unreachable.setter
-    def unreachable(self, locations: Iterable[str]) -> None:
-        self._backend.store.unreachable = set(locations)
 
     def keep_past(self) -> None:
         """From now on, allow time travel, and show deleted datasets in a region's views."""

@@ -159,12 +159,7 @@ class Planner:
     def _stage_jobs(self, node: Node, project: str, region: str) -> str:
         """The name of a scratch table that holds the rows of INFORMATION_SCHEMA.JOBS."""
         view = qualified(project, region, jobs_view.NAMES[0])
-        location = region.lower().removeprefix("region-")
-        self.location = self.location or (
-            location.upper() if location in ("us", "eu") else location
-        )
-        if location == region.lower() or not same_location(location, self.location):
-            raise errors.not_found(f"Table {view} was not found in location {self.location}")
+        location = self._enter_region(region, view)
         if not self.store.may("jobs.listAll", project):
             raise errors.denied(
                 f"Table {view}: User does not have the required permissions "
@@ -178,6 +173,14 @@ class Planner:
         rows = jobs_view.rows_in(jobs, project, location)
         self.schema_views += 1 + jobs_view.bytes_read(rows, node) // billing.MINIMUM_BYTES
         return self.cleanup.enter_context(self.database.scratch(jobs_view.FIELDS, rows))
+
+    def _enter_region(self, qualifier: str, view: str) -> str:
+        """A region's view decides the job's location, or must agree with it."""
+        region = qualifier.lower().removeprefix("region-")
+        self.location = self.location or (region.upper() if region in ("us", "eu") else region)
+        if region == qualifier.lower() or not same_location(region, self.location):
+            raise errors.not_found(f"Table {view} was not found in location {self.location}")
+        return region
 
     def _first_partition(self, node: Node) -> int:
         """The view of jobs is partitioned by `creation_time`, so earlier days are not read."""
@@ -206,11 +209,7 @@ class Planner:
                     "Please add more restrictive filters."
                 )
             return tables
-        self.location = self.location or (region.upper() if region in ("us", "eu") else region)
-        if not same_location(region, self.location):
-            raise errors.not_found(
-                f"Table {qualified(project, owner, name)} was not found in location {self.location}"
-            )
+        self._enter_region(owner, qualified(project, owner, name))
         return [
             table
             for dataset in (*self.store.datasets.values(), *self.store.deleted)

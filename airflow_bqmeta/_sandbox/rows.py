@@ -18,6 +18,10 @@ from airflow_bqmeta._sandbox.columns import element, is_repeated
 from airflow_bqmeta._sandbox.server import Json
 
 _BAD_VALUE = (ValueError, TypeError, KeyError, ArithmeticError)
+_BAD_ROW = {
+    "CSV": "Error detected while parsing row starting at position: {}. Error: ",
+    "NEWLINE_DELIMITED_JSON": "JSON parsing error in row starting at position {}: ",
+}
 
 
 def _integer(value: Any) -> int:
@@ -139,14 +143,17 @@ def read_file(content: bytes, load: Json, fields: list[Json]) -> tuple[list[Json
         raise errors.invalid("No schema specified on job or table.")
     read = record_reader(fields, bool(load.get("ignoreUnknownValues")))
     rows, bad = [], 0
-    for number, line in enumerate(lines, 1):
+    for line in lines:
         try:
             rows.append(read(parse(line)))
         except (errors.ApiError, ValueError) as error:
             bad += 1
             if bad > int(load.get("maxBadRecords", 0)):
+                where = _BAD_ROW[source_format].format(
+                    max(text.find(line if isinstance(line, str) else line[0]), 0)
+                )
                 raise errors.invalid(
-                    f"Error while reading data, error message: row {number}: {error}"
+                    f"Error while reading data, error message: {where}{error}"
                 ) from None
     return fields, rows, bad
 

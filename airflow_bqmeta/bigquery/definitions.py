@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from airflow_bqmeta.bigquery.client import BigQuery
-from airflow_bqmeta.bigquery.errors import BigQueryError
-from airflow_bqmeta.bigquery.tables import refresh_error
+from airflow_bqmeta.bigquery.errors import BigQueryError, error_text
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.schemas import Columns, columns_of_ddl, columns_of_fields
 from airflow_bqmeta.model.views import Refresh
@@ -82,4 +81,4 @@ def query_refreshes(
     bigquery: BigQuery, location: str, views: Sequence[TableRef]
 ) -> Iterator[tuple[TableRef, Refresh]]:
     for ref, (at, reason, message) in query_region(bigquery, _REFRESHES, location, views):
-        yield ref, Refresh(int(at) if at else None, refresh_error(reason, message))
+        yield ref, Refresh(int(at) if at else None, error_text(reason, message))

@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_bqmeta._deadline import ASK_FOR_MORE_TIME, OutOfTime
 from airflow_bqmeta.model.errors import ServiceError
+from airflow_bqmeta.model.row_values import mask_values
 
 # The smallest role that grants each permission.
 ROLES = {
@@ -102,6 +103,15 @@ class BigQueryError(ServiceError):
 
     def __str__(self) -> str:
         return self.explain()
+
+
+def error_text(reason: str | None, message: str | None) -> str | None:
+    """Of a user's job. It is masked before it is cut, so that a name after a long value stays."""
+    if not (reason or message):
+        return None
+    return mask_values(message or "", f"BigQuery's reason is {reason or 'unknown'}").rstrip(".")[
+        :400
+    ]
 
 
 @contextmanager

@@ -12,13 +12,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, PAGE_ITEMS, BigQuery, in_url
-from airflow_bqmeta.bigquery.errors import ROLES, BigQueryError
+from airflow_bqmeta.bigquery.errors import ROLES, BigQueryError, error_text
 from airflow_bqmeta.model.job_loads import as_committed, follow
 from airflow_bqmeta.model.jobs import Job, JobKind, looks_temporary
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.past import Write
-from airflow_bqmeta.model.row_values import mask_values
 from airflow_bqmeta.model.time import from_millis, to_millis
 
 LIST_ALL = "bigquery.jobs.listAll"
@@ -163,7 +162,7 @@ def parse_job(resource: Json) -> Job | None:
         return None
     sources = [options["sourceTable"]] if "sourceTable" in options else options.get("sourceTables")
     started = statistics.get("startTime") or statistics["creationTime"]
-    error, reference = status.get("errorResult"), resource["jobReference"]
+    error, reference = status.get("errorResult") or {}, resource["jobReference"]
     job = Job(
         reference["jobId"],
         kind,
@@ -172,7 +171,7 @@ def parse_job(resource: Json) -> Job | None:
         table,
         partition,
         tuple(_table(source)[0] for source in sources or query.get("referencedTables", ())),
-        error_text(error) if error else None,
+        error_text(error.get("reason"), error.get("message")),
         replaces=statement in ("CREATE_TABLE_AS_SELECT", "TRUNCATE_TABLE")
         or (
             statement in ("SELECT", None)
@@ -186,12 +185,6 @@ def parse_job(resource: Json) -> Job | None:
         transaction=statistics.get("transactionInfo", {}).get("transactionId"),
     )
     return replace(job, **_figures(job, options, statistics))
-
-
-def error_text(error: Json) -> str:
-    """Masked before it is shortened, so that the column's name after a long value stays."""
-    reason = f"BigQuery's reason is {error.get('reason') or 'unknown'}"
-    return mask_values(error.get("message") or "", reason).rstrip(".")[:400]
 
 
 def _kind(configuration: Json, statistics: Json) -> JobKind | None:

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from sys import intern
 from typing import Any, NamedTuple
 
 from airflow_bqmeta.bigquery.client import JOB_LABELS, BigQuery
-from airflow_bqmeta.bigquery.jobs import BACKGROUND, EDITING, KINDS, LOADING, error_text
+from airflow_bqmeta.bigquery.errors import error_text
+from airflow_bqmeta.bigquery.jobs import BACKGROUND, EDITING, KINDS, LOADING
 from airflow_bqmeta.model.errors import InputError
 from airflow_bqmeta.model.job_loads import settle
 from airflow_bqmeta.model.jobs import LINEAGE_WINDOW, LONGEST_JOB, Job, JobKind
@@ -173,7 +173,7 @@ def finished_jobs(
                 refs(name) if name else None,
                 partition or None,
                 tuple(map(refs, sources.split("//"))) if sources else (),
-                error_text({"reason": reason, "message": message}) if reason else None,
+                error_text(reason, message),
                 added=int(added) if added else None,
                 replaces=statement in ("CREATE_TABLE_AS_SELECT", "TRUNCATE_TABLE"),
                 user=user or None,
@@ -209,6 +209,7 @@ def latest_loads(
             ended if row[10] else None,
             TableRef(owner, dataset, table),
             partition or None,
+            error=error_text(reason, message),
             rows=None if rows is None else int(rows),
             replaces=statement == "CREATE_TABLE_AS_SELECT",
             place=(project, location),
@@ -217,8 +218,6 @@ def latest_loads(
             task=task,
             transaction=transaction,
         )
-        if reason or message:
-            job = replace(job, error=error_text({"reason": reason, "message": message}))
         job = settle(job, until, is_committed=commits == "true", is_over=endings == "true")
         yield Indexed(job, location, created, None if parent else int(place))
 

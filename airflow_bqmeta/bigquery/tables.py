@@ -8,8 +8,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from airflow_bqmeta.bigquery.client import BigQuery
-from airflow_bqmeta.bigquery.errors import BigQueryError
-from airflow_bqmeta.bigquery.jobs import error_text
+from airflow_bqmeta.bigquery.errors import BigQueryError, error_text
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.periods import Period
@@ -201,7 +200,7 @@ def _definition(resource: Json) -> Definition | None:
     if watermark := status.get("refreshWatermark"):
         at = to_seconds(datetime.fromisoformat(watermark))
     failure = status.get("lastRefreshStatus", {})
-    error = refresh_error(failure.get("reason"), failure.get("message"))
+    error = error_text(failure.get("reason"), failure.get("message"))
     staleness = _seconds(resource.get("maxStaleness") or "")
     return Definition(own["query"], Refresh(at or None, error, staleness))
 
@@ -210,12 +209,6 @@ def _seconds(interval: str) -> int:
     """BigQuery spells four hours as `0-0 0 4:0:0`: years, months, days and a time."""
     units = (365 * DAY, 30 * DAY, DAY, HOUR, 60, 1)
     return sum(int(n) * unit for n, unit in zip(re.findall(r"\d+", interval), units, strict=False))
-
-
-def refresh_error(reason: str | None, message: str | None) -> str | None:
-    if not (reason or message):
-        return None
-    return error_text({"reason": reason, "message": message})
 
 
 def _partitioning(resource: Json) -> Partitioning | None:

@@ -29,7 +29,7 @@ LONGEST_EVENT = 900  # PagerDuty takes a summary of 1,024 characters
 SHORTEST_CHAT = 1000  # a service that takes fewer characters, such as SMS, gets only the start
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=[A-Za-z][A-Za-z0-9]*://)")
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):[^/]*@|pass(?:word)?=[^&]*")
-# For each paging service: the argument that names a page, and the actions that open and end it.
+# For each paging service: the argument that names an event, and the actions that open and end it.
 _PAGERS = {
     **dict.fromkeys(
         ("pagerduty", "firehydrant", "ilert", "incidentio", "opsimates", "signl4", "squadcast"),
@@ -144,25 +144,25 @@ class Pager(_Service):
 
     def send(self, digest: Digest, context: DigestContext) -> Sequence[Post]:
         if key := digest.event_key:
-            self._page(
+            self._event(
                 key, _summary(digest.opened, min(self._longest, LONGEST_EVENT)), is_end=False
             )
         # An address that replaces another is sent that one's resolves.
         told = (own for update in digest.ended for own in _told_to(update.incident, digest.address))
         for key in sorted({key for own in told for key in own.keys} - digest.open_keys):
-            self._page(key, headline(digest), is_end=True)
+            self._event(key, headline(digest), is_end=True)
         return ()
 
     def test_messages(self, text: str, channels: Sequence[str]) -> Senders:
-        def page_and_resolve() -> None:
-            self._page("test", text, is_end=False)
-            self._page("test", text, is_end=True)
+        def open_and_resolve() -> None:
+            self._event("test", text, is_end=False)
+            self._event("test", text, is_end=True)
 
-        return {self._name: page_and_resolve}
+        return {self._name: open_and_resolve}
 
-    def _page(self, key: str, text: str, *, is_end: bool) -> None:
-        names_page, opens, ends = _PAGERS[self._scheme]
-        arguments = {names_page: f"bqmeta-{key}", "action": ends if is_end else opens}
+    def _event(self, key: str, text: str, *, is_end: bool) -> None:
+        key_argument, opens, ends = _PAGERS[self._scheme]
+        arguments = {key_argument: f"bqmeta-{key}", "action": ends if is_end else opens}
         self._notify("", text, "success" if is_end else "failure", **arguments)
 
 

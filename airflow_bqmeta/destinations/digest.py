@@ -1,6 +1,6 @@
 """The digest as a Slack message: short enough for a phone, with the rest in a thread."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from airflow_bqmeta.destinations import finding_text as words
@@ -14,8 +14,16 @@ from airflow_bqmeta.destinations.ending_text import (
     is_good_news,
     missed_lines,
 )
-from airflow_bqmeta.destinations.finding_text import (
+from airflow_bqmeta.destinations.finding_groups import (
+    ALL_SHOWN,
+    SHOWN_OF_MANY,
     FindingGroup,
+    groups_of,
+    has_error,
+    sample,
+    shown_in_full,
+)
+from airflow_bqmeta.destinations.finding_text import (
     command_lines,
     detail_lines,
     finding_line,
@@ -32,22 +40,13 @@ from airflow_bqmeta.destinations.headlines import (
 )
 from airflow_bqmeta.destinations.message import Draft, Message, literal
 from airflow_bqmeta.destinations.protocol import DigestContext
-from airflow_bqmeta.incidents.groups import shared_origin, worst_first
 from airflow_bqmeta.incidents.incident import FLAP_WINDOW
 from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
-from airflow_bqmeta.model.findings import (
-    ACCESS,
-    Cause,
-    Finding,
-    RunResult,
-)
+from airflow_bqmeta.model.findings import ACCESS, Cause, Finding, RunResult
 from airflow_bqmeta.model.job_log import WITHOUT_JOBS
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import by_tool, count, duration, moment
 
-ALL_SHOWN = 12  # up to this many groups, a list is shown whole
-SHOWN_OF_MANY = 6
-MOST_IN_FULL = 3  # of a group's members that have the same kind of fault
 MOST_REPLIES = 8
 # The characters that each list leaves for what follows it, so that none crowds the others out.
 _SPARE_AFTER_FIRST, _SPARE_AFTER_PROBLEMS, _SPARE_AFTER_ENDED = 5_000, 3_200, 1_800
@@ -76,9 +75,9 @@ class _Writer:
 
     def message(self) -> Message:
         digest, draft, context = self._digest, self._draft, self._context
-        opened, reminders = map(_groups, digest.by_age())
+        opened, reminders = map(groups_of, digest.by_age())
         lists = {name: own for name, own in (("New", opened), ("Still open", reminders)) if own}
-        if _has_error(reminders) and not _has_error(opened):
+        if has_error(reminders) and not has_error(opened):
             lists = dict(reversed(lists.items()))
         first = next(iter(lists.values()), [])
         title = headline(digest)
@@ -118,7 +117,7 @@ class _Writer:
     def _icon(self, opened: Sequence[FindingGroup]) -> str:
         if self._digest.is_urgent:
             return "🚨"
-        if opened and not self._digest.is_daily and _has_error(opened):
+        if opened and not self._digest.is_daily and has_error(opened):
             return "🔴"
         if opened:
             return "⚠️"
@@ -134,8 +133,8 @@ class _Writer:
         owners = words.mentions(words.owners_of(findings), _FOR_OWNERS)
         shown: set[int] = set()
         folded: list[Finding] = []
-        for group in _sample(groups):
-            in_full = _in_full(group) if are_new else [group.finding]
+        for group in sample(groups):
+            in_full = shown_in_full(group) if are_new else [group.finding]
             lines = self._lines(group, in_full, is_new=are_new, has_owners=not is_long)
             if self._draft.add(*lines, joins=bool(shown), spare=spare + _FOR_A_TALLY + len(owners)):
                 shown.add(id(group))
@@ -250,52 +249,6 @@ class _Writer:
             f"⏸️ The monitor was off for {duration(daily.daily_at - daily.off_since)}, since "
             f"{since}. These faults may have begun at any time in between."
         )
-
-
-def _groups(updates: Sequence[IncidentUpdate]) -> list[FindingGroup]:
-    members: dict[tuple[str, bool], list[IncidentUpdate]] = defaultdict(list)
-    for update in updates:
-        members[update.incident.group, update.incident.is_open].append(update)
-    groups = (
-        FindingGroup.of((u.finding for u in own), shared_origin([u.incident for u in own]))
-        for own in members.values()
-    )
-    return sorted(groups, key=lambda group: worst_first(group.findings))
-
-
-def _in_full(group: FindingGroup) -> list[Finding]:
-    """One late table stands for the others. Any other kind of fault is shown."""
-    seen: Counter[object] = Counter()
-    shown = []
-    graver = (own for own in group.downstream if own.harm > group.finding.harm)
-    for finding in (group.finding, *group.alike, *graver):
-        seen[kind := (finding.check, finding.cause, finding.severity)] += 1
-        if seen[kind] <= (1 if finding.cause is Cause.STALLED else MOST_IN_FULL):
-            shown.append(finding)
-    return shown[: 2 * MOST_IN_FULL]
-
-
-def _has_error(groups: Sequence[FindingGroup]) -> bool:
-    return any(finding.severity == "error" for group in groups for finding in group.findings)
-
-
-def _sample(groups: Sequence[FindingGroup]) -> Sequence[FindingGroup]:
-    """The worst few of a long list. No single kind of fault or dataset takes every place."""
-    if len(groups) <= ALL_SHOWN:
-        return groups
-    in_dataset: Counter[object] = Counter()
-    spread, order = [], dict[object, int]()
-    for place, group in enumerate(groups):
-        kind = worst_first(group.findings)[0], group.finding.cause
-        in_dataset[kind, group.finding.ref[:2]] += 1
-        rank = order.setdefault(kind, place), in_dataset[kind, group.finding.ref[:2]]
-        spread.append((rank, place, kind))
-    of_kind: Counter[object] = Counter()
-    picks: list[tuple[object, bool, int, int]] = []
-    for _, place, kind in sorted(spread):
-        of_kind[kind] += 1
-        picks.append((kind[0], of_kind[kind] > SHOWN_OF_MANY // 2, len(picks), place))
-    return [groups[place] for place in sorted(pick[-1] for pick in sorted(picks)[:SHOWN_OF_MANY])]
 
 
 def _scratch_line(result: RunResult) -> str:

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
+from airflow_bqmeta.destinations.finding_groups import FindingGroup
 from airflow_bqmeta.destinations.message import RUNBOOK, code, link, literal, mention
 from airflow_bqmeta.incidents.commands import (
     accept_command,
@@ -15,8 +15,7 @@ from airflow_bqmeta.incidents.commands import (
     mute_command,
     mute_stop_command,
 )
-from airflow_bqmeta.incidents.groups import first_to_mend
-from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Origin, Status
+from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Status
 from airflow_bqmeta.model.names import TableRef
 from airflow_bqmeta.model.wording import count, listed, reach_in_words
 from airflow_bqmeta.policy.policy import Policy
@@ -24,48 +23,6 @@ from airflow_bqmeta.policy.policy import Policy
 MOST_NAMED = 5  # in a list of names
 
 _NEED_REPAIR = (Cause.TRUNCATED, Cause.DOUBLED, Cause.EMPTY)  # so we do not suggest accepting them
-
-
-@dataclass
-class FindingGroup:
-    """A finding, with those that it explains, and those that have the same cause."""
-
-    finding: Finding
-    downstream: list[Finding] = field(default_factory=list)
-    alike: list[Finding] = field(default_factory=list)
-    origin: Origin | None = None
-
-    @classmethod
-    def of(cls, findings: Iterable[Finding], origin: Origin | None) -> "FindingGroup":
-        first, *rest = sorted(findings, key=first_to_mend)
-        downstream = [own for own in rest if own.upstream and own.upstream != first.upstream]
-        alike = [own for own in rest if not own.upstream or own.upstream == first.upstream]
-        return cls(first, downstream, alike, origin)
-
-    @property
-    def findings(self) -> list[Finding]:
-        return [self.finding, *self.alike, *self.downstream]
-
-
-def fold(findings: Sequence[Finding]) -> list[FindingGroup]:
-    """Put each finding under the failing source that explains it. The order is kept."""
-    first = {finding.table: finding for finding in reversed(findings)}
-
-    def source_of(finding: Finding) -> Finding:
-        seen, source = {finding.table}, finding
-        while (name := source.upstream or "") in first:
-            if name in seen:  # tables that feed each other have no source
-                return finding
-            seen.add(name)
-            source = first[name]
-        return source
-
-    sources = [source_of(finding) for finding in findings]
-    groups = {id(source): FindingGroup(source) for source in sources}
-    for finding, source in zip(findings, sources, strict=True):
-        if source is not finding:
-            groups[id(source)].downstream.append(finding)
-    return list(groups.values())
 
 
 def short_name(ref: TableRef) -> str:

@@ -5,12 +5,8 @@ from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 
 from airflow_bqmeta.destinations.ending_text import HEADLINE_ORDER, headline_words
-from airflow_bqmeta.destinations.finding_text import (
-    FindingGroup,
-    exposure_links,
-    table_link,
-    tables_in,
-)
+from airflow_bqmeta.destinations.finding_groups import FindingGroup
+from airflow_bqmeta.destinations.finding_text import exposure_links, table_link, tables_in
 from airflow_bqmeta.destinations.message import literal
 from airflow_bqmeta.incidents.groups import CAUSE_WORDS
 from airflow_bqmeta.incidents.incident import WATCHDOG

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from airflow_bqmeta.destinations.finding_groups import fold
 from airflow_bqmeta.destinations.finding_text import (
     counts_by_dataset,
     detail_lines,
     explains,
     finding_line,
-    fold,
     members_line,
     mentions,
     owners_of,

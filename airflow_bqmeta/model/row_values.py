@@ -41,7 +41,7 @@ _MESSAGES = (
     r"Bad character \(ASCII \d+\) encountered|Parser terminated before end of string",
     "Could not parse '§' as (?:an? )?<TYPE>(?: for field <NAME>)?",
     'Unable to parse<COLUMN> value: "§"(?: File: <PATH>$)?',
-    r"Could not convert value§ to <TYPE>\. Field: <NAME>; Value: ",
+    r"Could not convert value§ to <TYPE>\. Field: <NAME>(?:; Value: |$)",
     "(?:No such|Missing required|Array specified for non-repeated) field: <NAME>",
     "Required (?:field|column value for column index:) <NAME> (?:cannot be null|is missing)",
     "Field <NAME> (?:has changed (?:type|mode) from <TYPE> to <TYPE>|is missing in new schema)",

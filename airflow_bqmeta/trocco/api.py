@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -24,6 +24,7 @@ MOST_JOBS = 500  # of one transfer, in search of one that finished
 LONGEST_WAIT_SECONDS = 60.0  # for the rate limit to reset
 
 _FAILED = {"error": "TROCCO reports an error", "timeout": "it reached TROCCO's time limit"}
+_RATE_LIMIT = "its rate limit is used up; check less often, or give each table its `trocco_id`"
 _NOT_RUN = ("canceled", "skipped")
 _CAUSE = re.compile(r"(?:Caused by|\bError): *(.+)")
 
@@ -67,7 +68,9 @@ class Trocco:
 
     def transfers(self) -> dict[int, str]:
         """The name of each transfer that writes to BigQuery."""
-        items = list(islice(self._items("/job_definitions"), MOST_TRANSFERS + 1))
+        items = list(
+            islice(chain.from_iterable(self._pages("/job_definitions")), MOST_TRANSFERS + 1)
+        )
         if len(items) > MOST_TRANSFERS:
             raise TroccoError(f"it has over {MOST_TRANSFERS:,} transfers; give `trocco_id`s")
         return {
@@ -139,9 +142,6 @@ class Trocco:
             self._projects[connection] = project
         return self._projects[connection]
 
-    def _items(self, path: str) -> Iterator[Json]:
-        return (item for page in self._pages(path) for item in page)
-
     def _pages(self, path: str, **params: str) -> Iterator[list[Json]]:
         cursor = None
         while True:
@@ -187,9 +187,6 @@ class Trocco:
         if wait > min(LONGEST_WAIT_SECONDS, self._deadline.request_seconds()):
             raise TroccoError(_RATE_LIMIT)
         time.sleep(max(wait, 0))
-
-
-_RATE_LIMIT = "its rate limit is used up; check less often, or give each table its `trocco_id`"
 
 
 def _expand(name: str, variables: Any, now: datetime) -> str:

@@ -77,7 +77,7 @@ def test_csv_and_detected_schemas_load(scene, client):
     [({}, "Missing required field: seen"), ({"seen": "soon"}, "'soon'"), ({**ROW, "x": 1}, ": x")],
 )
 def test_one_bad_row_fails_the_whole_load(client, bad, message):
-    with pytest.raises(exceptions.BadRequest, match=f"row 2: .*{message}"):
+    with pytest.raises(exceptions.BadRequest, match=f"position 60: .*{message}"):
         load(client, [ROW, bad])
     assert client.get_table("d.t").num_rows == 0
     tolerant = load(client, [ROW, bad], max_bad_records=1)

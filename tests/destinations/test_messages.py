@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from airflow_bqmeta._sandbox.slack import pings, render
 from airflow_bqmeta._sandbox.slack_text import refusal
-from airflow_bqmeta.destinations.finding_text import fold
+from airflow_bqmeta.destinations.finding_groups import fold
 from airflow_bqmeta.destinations.message import literal
 from airflow_bqmeta.destinations.task_messages import failure_message, sla_miss_message
 from airflow_bqmeta.model.findings import Cause

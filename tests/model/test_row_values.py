@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_bqmeta.bigquery.jobs import error_text
+from airflow_bqmeta.bigquery.errors import error_text
 from airflow_bqmeta.model.row_values import mask_values
 
 READING = "Error while reading data, error message: "
@@ -92,7 +92,7 @@ def test_an_address_is_not_taken_for_a_fields_name():
     ],
 )
 def test_the_reason_stands_for_an_error_that_is_not_known(message, text):
-    assert error_text({"reason": "invalidQuery", "message": message}) == text
+    assert error_text("invalidQuery", message) == text
 
 
 # No shape has these letters, so any of them in the result came from the value.
@@ -111,4 +111,4 @@ def test_no_value_gets_through_even_when_cut_short(shape, value, cut):
 
 @pytest.mark.parametrize("piece", ["a", "1 ", "'", "a.", "Could not parse ", ".", "Query error: "])
 def test_an_error_that_quotes_a_huge_row_is_cut_short(piece):
-    assert len(error_text({"reason": "invalid", "message": piece * 100_000})) <= 400
+    assert len(error_text("invalid", piece * 100_000)) <= 400

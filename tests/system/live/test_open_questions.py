@@ -9,7 +9,7 @@ from google.api_core.exceptions import BadRequest
 
 from airflow_bqmeta.bigquery.catalog import hours_to_copy
 from airflow_bqmeta.bigquery.client import sql_name
-from airflow_bqmeta.bigquery.jobs import error_text
+from airflow_bqmeta.bigquery.errors import error_text
 from airflow_bqmeta.bigquery.permissions import query_statistics
 from airflow_bqmeta.bigquery.tables import get_table
 from tests.pasting import paste
@@ -43,8 +43,9 @@ def test_a_row_as_large_as_the_overview_of_100000_tables_comes_whole(scratch):
 def test_a_failed_loads_error_is_known_and_loses_its_value(scratch):
     with pytest.raises(BadRequest) as raised:
         scratch.load("orders", [{"n": "Ann Lee"}])
-    texts = [error_text(error) for error in raised.value.errors]
+    texts = [error_text(error.get("reason"), error.get("message")) for error in raised.value.errors]
     assert texts[0].startswith("Error while reading data") and "Ann" not in str(texts)
+    assert any("Field: n" in text for text in texts)
 
 
 @pytest.mark.parametrize("is_dropped", [False, True])
