@@ -1,142 +1,156 @@
-"""What one hourly `bqmeta run` costs the client and the bill. See docs/reference/figures.md.
+"""What each interface costs the client and the bill. See docs/reference/figures.md.
 
-python benchmarks/scale.py [--tables 3000:60 3000:60:1000 100000:1000] [--days 90]
-                           [--beside OTHER_CHECKOUT]
+python benchmarks/scale.py [PART ...] [--tables N] [--beside OTHER_CHECKOUT]
 """
 
 from __future__ import annotations
 
 import argparse
-import atexit
-import json
-import tempfile
-from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
 from datetime import datetime
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
-from scale_process import BQMETA, Usage, measure, print_table
-from scale_warehouse import LAST_RECORDED_HOUR, PROJECT, TODAY, Warehouse
+from scale_bqmeta import (
+    COSTS,
+    Run,
+    TimedSandbox,
+    home,
+    require_right_answer,
+    run_bqmeta,
+    run_program,
+    run_task,
+)
+from scale_files import measure_files
+from scale_jobs import LOAD_RULE, BusyWarehouse
+from scale_pages import measure_pages
+from scale_process import BQMETA, print_table
+from scale_warehouse import LAST_RECORDED_HOUR, PROJECT, Warehouse
 
-from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
-from airflow_bqmeta._sandbox.calls import RecordedRequest
 from airflow_bqmeta._sandbox.scene import Scene
-from airflow_bqmeta._sandbox.slack import SlackStandIn
 
-RUNS_A_MONTH = 730
-DOLLARS_A_TIB = 6.25
-# The sandbox is far slower than BigQuery at a large query, and shares the machine.
-POLICY = f"projects: [{PROJECT}]\ntimezone: {TODAY.tzinfo}\ntimeout: 2h\n"
-
-
-class Run(NamedTuple):
-    usage: Usage
-    requests: Counter[str]  # by purpose
-    bytes_billed: int
-    printed: dict
-
-
-def purpose(request: RecordedRequest) -> str:
-    if request.method_id == "bigquery.tables.list":
-        return "listing"
-    is_theirs = request.method_id == "bigquery.tables.get" and "/bqmeta/" not in request.path
-    return "confirming" if is_theirs else "base"
+RUNS_A_MONTH, DOLLARS_A_TIB = 730, 6.25
+LATENCY = 0.5  # long enough that requests which are made together overlap
+TBLMONIT = f"""\
+[[FlexProject]]
+ID = "{PROJECT}"
+[[FlexProject.FlexDataset]]
+ID = "^dataset_"
+[[FlexProject.FlexDataset.FlexTableConfig]]
+Table = "^appended_"
+DurationThreshold = "200h"
+"""
+Runs = Iterator[tuple[str, Run]]
 
 
-@cache
-def home() -> tuple[Path, str]:
-    """The policy's folder and the webhook. With new ones, each run would be a newcomer's first."""
-    stack = ExitStack()
-    atexit.register(stack.close)
-    folder = stack.enter_context(tempfile.TemporaryDirectory())
-    return Path(folder), stack.enter_context(SlackStandIn()).webhook_url
+def hourly_runs(sandbox: TimedSandbox, warehouse: Warehouse, hours: Iterator[datetime]) -> Runs:
+    for name in ("`run`, the day's first", "`run`"):
+        now = next(hours)
+        sandbox.latency = LATENCY
+        run, sandbox.latency = run_bqmeta(sandbox, now, "run"), 0
+        yield name, require_right_answer(run, warehouse)
+    yield "`check` of one table", run_bqmeta(sandbox, now, "check", "--tables", min(warehouse.late))
 
 
-def run_bqmeta(
-    sandbox: BigQuerySandbox,
-    now: datetime,
-    *arguments: str,
-    rules: str = "",
-    checkout: Path | None = None,
-) -> Run:
-    sandbox.reset_counts()
-    folder, webhook = home()
-    (folder / "bqmeta.yaml").write_text(POLICY + rules)
-    env = {"BIGQUERY_EMULATOR_HOST": sandbox.url, "BQMETA_SLACK_WEBHOOK_URL": webhook}
-    env |= {"PYTHONPATH": str(checkout.resolve())} if checkout else {}
-    usage = measure(
-        [*BQMETA, *arguments, "--format", "json", "--now", now.isoformat()], folder, env
-    )
-    if usage.exit_code not in (0, 1):
-        raise SystemExit(f"bqmeta failed:\n{usage.stdout[:2000]}{usage.stderr}")
-    purposes = Counter(map(purpose, sandbox.requests))
-    return Run(usage, purposes, sandbox.bytes_billed, json.loads(usage.stdout))
+def tasks(sandbox: TimedSandbox, warehouse: Warehouse, hours: Iterator[datetime]) -> Runs:
+    run_task(sandbox, next(hours), "monitor")  # its first run makes its page's table
+    yield "The monitor's task", run_task(sandbox, next(hours), "monitor")
+    yield "The snapshot's task", run_task(sandbox, now := next(hours), "snapshot")
+    yield "A gate on one table", run_task(sandbox, now, "gate", min(warehouse.late))
+    yield "A sensor's look", run_task(sandbox, now, "sensor", min(warehouse.late))
 
 
-def require_right_answer(run: Run, warehouse: Warehouse) -> None:
-    """A fast run counts only if it judged every table, and its errors are the late ones."""
-    found = {f["table"] for f in run.printed["findings"] if f["severity"] == "error"}
-    summary = run.printed["summary"]
-    if found != warehouse.late or summary["tables"] != warehouse.tables or summary["learning"]:
-        unknown = [f["message"] for f in run.printed["findings"] if f["status"] == "unknown"]
-        wrong = sorted(found ^ warehouse.late)
-        raise SystemExit(f"Wrong findings: {summary}, {wrong[:5]}, {unknown[:5]}")
+def commands(sandbox: TimedSandbox, warehouse: Warehouse, hours: Iterator[datetime]) -> Runs:
+    now, folder, late = next(hours), home()[0], min(warehouse.late)
+    (folder / "tblmonit.toml").write_text(TBLMONIT)
+    (folder / "new.yaml").unlink(missing_ok=True)
+    for name, rest in {
+        **dict.fromkeys(("snapshot", "check", "doctor", "report", "cost", "incidents"), ""),
+        "watchdog": "",
+        "init": f"--project {PROJECT} --config new.yaml",
+        "explain": late,
+        "log": late,
+        "mute": f"{late} --for 1h --reason known",
+        "unmute": late,
+        "accept": f"{late} --reason known",
+        "freshness": "tblmonit.toml",
+    }.items():
+        yield f"`{name}`", run_bqmeta(sandbox, now, name, *rest.split())
+    for command in ("config validate", "config expand tblmonit.toml"):
+        name = " ".join(command.split()[:2])
+        yield f"`{name}`", run_program(sandbox, *BQMETA, *command.split())
 
 
-def measure_warehouse(
-    tables: int, datasets: int, partitioned: int = 0, *, days: int, beside: Path | None
-) -> None:
-    with BigQuerySandbox() as sandbox:
-        warehouse = Warehouse(Scene(sandbox.url), tables, datasets, days, partitioned)
-        warehouse.build()
-        runs = {}
-        for hour, name in enumerate(("The day's first", "Steady"), LAST_RECORDED_HOUR + 1):
-            now = warehouse.advance(hour)
-            runs[name] = run_bqmeta(sandbox, now, "run")
-            require_right_answer(runs[name], warehouse)
-        one_table = min(warehouse.late)
-        runs["A gate on one table"] = run_bqmeta(sandbox, now, "check", "--tables", one_table)
-        if beside:
-            now = warehouse.advance(now.hour + 1)
-            other = run_bqmeta(sandbox, now, "run", rules="name: other\n", checkout=beside)
-            runs["Steady, in the other checkout"] = other
-        if partitioned:
-            warehouse.rewrite_partitions(now := warehouse.advance(now.hour + 1))
-            runs["All partitioned tables loaded"] = run_bqmeta(sandbox, now, "run")
-            require_right_answer(runs["All partitioned tables loaded"], warehouse)
-            warehouse.scene.drop(f"{PROJECT}.bqmeta")
-            runs["The very first"] = run_bqmeta(sandbox, now, "run")
-
-    print(f"{tables:,} tables, {partitioned:,} partitioned, {datasets:,} datasets, {days} days\n")
-    print_table(
-        ("Run", "Requests", "Confirming", "Listings", "CPU", "Peak memory", "Billed"),
-        [
-            (
-                name,
-                *(run.requests[kind] for kind in ("base", "confirming", "listing")),
-                f"{run.usage.cpu_seconds:.1f} s",
-                f"{run.usage.peak_mb:.0f} MB",
-                f"{run.bytes_billed / 2**20:,.0f} MiB",
-            )
-            for name, run in runs.items()
-        ],
-    )
-    a_day = runs["The day's first"].bytes_billed + 23 * runs["Steady"].bytes_billed
+def report(title: str, runs: dict[str, Run]) -> None:
+    print(f"{title}\n")
+    print_table(("Interface", *COSTS), [(name, *run.costs) for name, run in runs.items()])
+    a_day = runs["`run`, the day's first"].bytes_billed + 23 * runs["`run`"].bytes_billed
     tib = a_day / 24 * RUNS_A_MONTH / 2**40
     print(f"Run hourly: {tib:.3f} TiB a month, or ${tib * DOLLARS_A_TIB:.2f}\n", flush=True)
 
 
+def hours_of(warehouse: Warehouse | BusyWarehouse, first: int = 1) -> Iterator[datetime]:
+    return map(warehouse.advance, range(LAST_RECORDED_HOUR + first, 24))
+
+
+def built(sandbox: TimedSandbox, tables: int, partitioned: int = 0) -> Warehouse:
+    datasets = max(tables // 100, min(tables // 50, 60))
+    warehouse = Warehouse(Scene(sandbox.url), tables, datasets, partitioned=partitioned)
+    warehouse.build()
+    return warehouse
+
+
+def measure_interfaces(tables: int) -> None:
+    with TimedSandbox() as sandbox:
+        warehouse, runs = built(sandbox, tables), {}
+        hours = hours_of(warehouse)
+        for part in (hourly_runs, tasks, commands):
+            runs |= part(sandbox, warehouse, hours)
+    report(f"{tables:,} tables", runs)
+
+
+def measure_busy(tables: int) -> None:
+    with TimedSandbox() as sandbox:
+        warehouse = built(sandbox, tables, partitioned=tables // 3)
+        busy = BusyWarehouse(sandbox, warehouse)
+        hours, runs = hours_of(busy), {}
+        for name, run in hourly_runs(sandbox, warehouse, hours):
+            if not runs:
+                busy.store_older_jobs()
+            runs[name] = run
+        runs |= tasks(sandbox, warehouse, hours)
+        for _ in range(2):  # the first one reads the earlier loads
+            runs["`run`, with `load`"] = run_bqmeta(sandbox, next(hours), "run", rules=LOAD_RULE)
+    report(f"{tables:,} tables, with partitions, views, built tables and jobs", runs)
+
+
+def measure_runs(tables: int, beside: Path | None) -> None:
+    with TimedSandbox() as sandbox:
+        warehouse = built(sandbox, tables)
+        runs = dict(hourly_runs(sandbox, warehouse, hours := hours_of(warehouse)))
+        if beside:
+            other = run_bqmeta(sandbox, next(hours), "run", rules="name: other\n", checkout=beside)
+            runs["`run`, in the other checkout"] = require_right_answer(other, warehouse)
+    report(f"{tables:,} tables", runs)
+
+
 def main() -> None:
+    parts = {
+        "interfaces": (measure_interfaces, 100, 3000),
+        "busy": (measure_busy, 3000),
+        "files": (measure_files, 30, 300),
+        "pages": (measure_pages, 100, 3000),
+        "large": (lambda tables: measure_runs(tables, arguments.beside), 100_000),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    sizes = ["3000:60", "3000:60:1000", "100000:1000"]
-    parser.add_argument("--tables", nargs="+", default=sizes, metavar="N:DATASETS[:PARTITIONED]")
-    parser.add_argument("--days", type=int, default=90, help="of history")
-    parser.add_argument("--beside", type=Path, metavar="OTHER_CHECKOUT")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
+    parser.add_argument("--tables", type=int, nargs="+", help="in place of each part's sizes")
+    parser.add_argument("--beside", type=Path, metavar="OTHER_CHECKOUT", help="for `large`")
     arguments = parser.parse_args()
-    for size in arguments.tables:
-        measure_warehouse(*map(int, size.split(":")), days=arguments.days, beside=arguments.beside)
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)!r}")
+    for measure, *sizes in (parts[name] for name in arguments.parts or parts):
+        for tables in arguments.tables or sizes:
+            measure(tables)
 
 
 if __name__ == "__main__":

@@ -16,11 +16,10 @@ import venv
 from collections import defaultdict
 from pathlib import Path
 
-from scale import require_right_answer, run_bqmeta
+from scale_bqmeta import TimedSandbox, require_right_answer, run_bqmeta
 from scale_process import Usage, measure, print_table
 from scale_warehouse import LAST_RECORDED_HOUR, PROJECT, Warehouse
 
-from airflow_bqmeta._sandbox.bigquery import BigQuerySandbox
 from airflow_bqmeta._sandbox.scene import Scene
 
 LATENCY = 0.05
@@ -73,7 +72,7 @@ def run_dbt(dbt: Path, url: str, names: list[str], folder: Path, *, batched: boo
 
 
 def compare(dbt: Path, tables: int, folder: Path) -> None:
-    with BigQuerySandbox() as sandbox:
+    with TimedSandbox() as sandbox:
         # dbt's batched query can serve one location only.
         warehouse = Warehouse(Scene(sandbox.url), tables, tables // 50, locations=("US", "US"))
         warehouse.build()

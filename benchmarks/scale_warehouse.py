@@ -79,17 +79,6 @@ class Warehouse:
         self._arrange(self._states_sql(LAST_RECORDED_HOUR, LAST_RECORDED_HOUR, "TRUE"))
         self._record_history()
 
-    def rewrite_partitions(self, now: datetime) -> None:
-        """Each partitioned table gets late rows in its last three partitions, just before `now`."""
-        self.scene.set_clock(now)
-        states = self._states_sql(now.hour, now.hour, "partitioned")
-        tables = self._tables(states)
-        for table in tables:
-            table["modified"], table["rows"] = now - timedelta(minutes=1), table["rows"] + 3
-            for partition in table["partitions"][-3:]:
-                partition.update(rows=partition["rows"] + 1, modified=table["modified"])
-        self.scene.tables(tables)
-
     def advance(self, hour: int) -> datetime:
         """Make the loads of the hour before `hour` today, and give that time."""
         now = TODAY + timedelta(hours=hour)
