@@ -59,8 +59,8 @@ class BigQueryMetadataSnapshotOperator(RecordingTask):
 
         with self._recording(context) as session:
             result = record_snapshot(session)
-        self._publish(context, session.policy, result)
-        PageWriter(session).write_history()
+            self._publish(context, session.policy, result)
+            PageWriter(session).write_history()
         raise_for(result.problems)
 
 

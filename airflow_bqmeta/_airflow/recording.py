@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,17 @@ class _PageAddress:
         return "set when the task starts"  # it is stored with the DAG, so it must not vary
 
 
+@contextmanager
+def _seldom_collected() -> Iterator[None]:
+    """We make next to no cycles, and each search for them goes through all of Airflow's objects."""
+    before = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 class RecordingTask(MetadataTask):
     template_fields = (*MetadataTask.template_fields, "health_page")  # last: it reads the others
     health_page: Any = _PageAddress()
@@ -49,5 +61,5 @@ class RecordingTask(MetadataTask):
         from airflow_bqmeta._airflow.results import PAGE_KEY
 
         context["ti"].xcom_push(key=PAGE_KEY, value=True)  # says which runs have the address
-        with self._session(trocco_conn_id, self._rendered_policy) as session:
+        with _seldom_collected(), self._session(trocco_conn_id, self._rendered_policy) as session:
             yield session

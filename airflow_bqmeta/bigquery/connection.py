@@ -52,6 +52,7 @@ class Connection:
     def send(self, path: str, params: Mapping[str, Any], body: Json | None, timeout: float) -> Json:
         """A GET, or a POST of `body`, that the client cannot make. It raises as the client does."""
         from google.api_core.exceptions import from_http_response
+        from pydantic_core import from_json
 
         response = self._session.request(
             "GET" if body is None else "POST",
@@ -59,10 +60,16 @@ class Connection:
             params={**params, "prettyPrint": "false"},
             json=body,
             timeout=timeout,
+            stream=True,
         )
         if not response.ok:
             raise from_http_response(response)
-        reply: Json = response.json()
+        # A page has 10 MB, which `response.json()` would read in small pieces and hold twice.
+        content = b"".join(response.iter_content(2**20))
+        try:
+            reply: Json = from_json(content)
+        except ValueError:
+            raise ConnectionError from None
         return reply
 
 

@@ -1,9 +1,11 @@
 """`run`, `check`, `mute`, `accept` and `watchdog`, against the sandbox and the Slack stand-in."""
 
+import gc
 import re
 import shlex
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -370,3 +372,18 @@ def test_accept_is_not_offered_where_it_would_do_nothing(cli, scene, heard):
         cli("run", now=T0 + day * DAY)
     message = heard()[-1]
     assert "bqmeta mute" in message and "bqmeta accept" not in message
+
+
+def test_a_judged_batch_is_let_go_without_a_garbage_collection():
+    """A run collects seldom, so a cycle would keep every batch's arrays in memory."""
+    states = []
+
+    def note(datasets, _):
+        states.extend(weakref.ref(target.states) for target in datasets[0].targets)
+
+    gc.disable()
+    try:
+        run_and_tell(Session(policy(), now=T0), [], observer=note)
+        assert [own() for own in states] == [None]
+    finally:
+        gc.enable()

@@ -1,6 +1,6 @@
 """A table that follows its inputs is judged by them. A mismatch is damage."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from airflow_bqmeta.model.accounts import Debt, Mismatch
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Need, Status
 from airflow_bqmeta.model.history import HISTORY_DAYS
 from airflow_bqmeta.model.names import TableRef
-from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.time import DAY, from_seconds
 from airflow_bqmeta.model.wording import about, count
 
 DEEPEST = 100  # tables in one line of inputs; those further down may not see that theirs fail
@@ -31,11 +31,10 @@ def settle_in_order(
     sources.add_views(found)
     wanted, waiting = sources.every_input(jobs), {target.ref: target for target in found}
 
-    def settle(target: Target, depth: int) -> None:
-        refs = sources.inputs(target.ref, jobs) if wanted and target.shows_data else []
-        for ref in refs:
-            if depth < DEEPEST and (source := waiting.pop(ref, None)):
-                settle(source, depth + 1)
+    def inputs_of(target: Target) -> Sequence[TableRef]:
+        return sources.inputs(target.ref, jobs) if wanted and target.shows_data else ()
+
+    for target, refs in _inputs_first(list(waiting), waiting, inputs_of):
         own, is_known = None, target.shows_data and target.has_history
         if is_known and (refs or target.ref in wanted):
             own = Source.of(target)
@@ -49,8 +48,19 @@ def settle_in_order(
             own.failures = [f for f in found[target] if f.status is Status.FAIL and f.symptom]
             sources.tables[target.ref] = own
 
-    while waiting:
-        settle(waiting.pop(next(iter(waiting))), 0)
+
+def _inputs_first(
+    refs: Sequence[TableRef],
+    waiting: dict[TableRef, Target],
+    inputs_of: Callable[[Target], Sequence[TableRef]],
+    depth: int = 0,
+) -> Iterator[tuple[Target, Sequence[TableRef]]]:
+    """A closure that called itself would be a cycle, and hold each batch until a collection."""
+    for ref in refs:
+        if target := waiting.pop(ref, None):
+            if (inputs := inputs_of(target)) and depth < DEEPEST:
+                yield from _inputs_first(inputs, waiting, inputs_of, depth + 1)
+            yield target, inputs
 
 
 def _hold_to_inputs(
@@ -62,7 +72,7 @@ def _hold_to_inputs(
     place = next((n for n, finding in enumerate(findings) if finding.check == GROWTH), None)
     if place is None or not (follows or target.account.mismatch):
         return
-    own, now = findings[place], to_seconds(target.now)
+    own, now = findings[place], target.seconds
     mismatch = _entered(target, follows) if follows else target.account.mismatch
     if mismatch and now - mismatch.until > HISTORY_DAYS * DAY:
         mismatch = None
