@@ -216,7 +216,7 @@ def _add_loads(target: Target, table: _Table) -> None:
         target.states = newest_writes(history.slices, newest)
         target.states[:, SLICE] += EPOCH_DAY
     if live and newest is not None:
-        now = state_row(live, to_seconds(target.now), newest + EPOCH_DAY)
+        now = state_row(live, target.seconds, newest + EPOCH_DAY)
         target.states = with_row(target.states, now)
     is_sliced = live and (table.family or target.slices)
     target.loads = (

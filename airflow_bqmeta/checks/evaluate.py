@@ -130,21 +130,17 @@ def evaluate(
     `sources` has the inputs that were judged before, and gains those of these targets.
     """
     hand_over(targets)
-    batch, doubts = Batch(targets, scope, jobs), []
+    batch, doubts = Batch(targets, scope, jobs), list[Doubt]()
     failures: dict[Target, list[Finding]] = defaultdict(list)
     found: dict[Target, list[Finding]] = {target: [] for target in targets if target.is_asked}
     for judge in CHECKS:
         for target, finding in judge(batch):
-            if finding and judge is not judge_loads and _is_in_doubt(finding, target):
-                assert target.live
-                if target.live.error:
-                    finding = _left_in_doubt(finding, target, target.live.error)
-                else:
-                    doubts.append(Doubt(Read.TABLE, target))
-            if finding:
-                add(found[target], with_writer(with_recovery(finding, target), target))
+            if finding and finding.status is Status.FAIL:
+                finding = finding if judge is judge_loads else _doubted(finding, target, doubts)
                 if finding.status is Status.FAIL:
-                    failures[target].append(finding)
+                    failures[target].append(with_writer(with_recovery(finding, target), target))
+            if finding:
+                add(found[target], finding)
 
     def finish(target: Target, own: list[Finding]) -> None:
         if target.shows_data and target.has_history:
@@ -184,7 +180,7 @@ def _moments(
     if earlier is None:
         yield found
         return
-    for _, items in groupby(found.items(), lambda item: item[0].now.timestamp()):
+    for _, items in groupby(found.items(), lambda item: item[0].timestamp):
         moment = dict(items)
         for target in moment:
             before = earlier.get(target.ref)
@@ -198,7 +194,7 @@ def _moments(
 def _skip_what_could_not_fail(findings: list[Finding]) -> None:
     """It comes last, since a lack may turn what passed into a failure."""
     for finding in findings:
-        if finding.status is Status.OK and not finding.could_fail:
+        if not finding.could_fail and finding.status is Status.OK:
             finding.status = Status.SKIPPED
 
 
@@ -235,12 +231,13 @@ def lack_of_evidence(target: Target, findings: Sequence[Finding]) -> Iterator[Fi
         )
 
 
-def _is_in_doubt(finding: Finding, target: Target) -> bool:
-    fails = finding.status is Status.FAIL and finding.cause in _IN_DOUBT
-    return fails and target.live is not None and not target.live.confirmed
-
-
-def _left_in_doubt(finding: Finding, target: Target, error: str) -> Finding:
+def _doubted(finding: Finding, target: Target, doubts: list[Doubt]) -> Finding:
+    """A failure that `tables.get` may refute joins `doubts`, or is unknown if that read failed."""
+    if finding.cause not in _IN_DOUBT or not target.live or target.live.confirmed:
+        return finding
+    if not (error := target.live.error):
+        doubts.append(Doubt(Read.TABLE, target))
+        return finding
     message = f"{finding.message}; but its streaming buffer could not be read: {error}"
     severity = target.demands.severity(finding.check, Status.UNKNOWN)
     return replace(finding, status=Status.UNKNOWN, severity=severity, cause=None, message=message)

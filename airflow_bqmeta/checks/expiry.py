@@ -21,7 +21,7 @@ def judge_expiry(batch: Batch) -> Judged:
 
 
 def _of_table(target: Target) -> Finding | None:
-    expires, now = target.history and target.history.expires, to_seconds(target.now)
+    expires, now = target.history and target.history.expires, target.seconds
     if not expires or target.family or expires - now > NOTICE_SECONDS or not is_in_use(target, now):
         return None
     said = "is still being written, but expires {}; remove or extend its expiration time to keep it"
@@ -31,7 +31,7 @@ def _of_table(target: Target) -> Finding | None:
 def _of_first_slice(target: Target) -> Finding | None:
     """Retention is told once, before it begins."""
     assert target.history
-    slices, expires, now = target.slices, target.history.expires, to_seconds(target.now)
+    slices, expires, now = target.slices, target.history.expires, target.seconds
     if not slices or target.account.has_retention:
         return None
     life = slices.partitioning.expiry
@@ -56,7 +56,7 @@ def _of_first_slice(target: Target) -> Finding | None:
 
 
 def _notice(target: Target, expires: int, said: str) -> Finding:
-    at, left = from_seconds(expires), timedelta(seconds=max(expires - to_seconds(target.now), 0))
+    at, left = from_seconds(expires), timedelta(seconds=max(expires - target.seconds, 0))
     return target.finding(
         EXPIRY,
         Status.FAIL,

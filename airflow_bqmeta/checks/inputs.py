@@ -177,8 +177,9 @@ def judge_inputs(batch: Batch) -> Judged:
     """Says nothing of a table that was too seldom built from another to have a usual order."""
     orders: dict[int, BuildOrder] = {}
     # Of a temporary table, the real one is judged.
-    for target in (t for t in batch.asking(INPUTS) if t.shows_data and not real_table(t.ref)):
-        log, now = target.job_log, to_seconds(target.now)
+    built = (t for t in batch.asking(INPUTS) if t.job_log and t.ref in t.job_log.lineage.reads)
+    for target in (t for t in built if t.shows_data and not real_table(t.ref)):
+        log, now = target.job_log, target.seconds
         if not (log and (span := log.span(target.ref.project)) and span.until >= now):
             continue  # it may have been rebuilt since
         if any(error[:2] == (target.ref.project, INPUTS) for error in log.errors):

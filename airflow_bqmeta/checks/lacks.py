@@ -18,7 +18,7 @@ from airflow_bqmeta.model.accounts import ENDING_STANDS
 from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, Lack, Need, Status
 from airflow_bqmeta.model.history import HISTORY_DAYS
 from airflow_bqmeta.model.states import MODIFIED, ROWS, SEEN, SLICE
-from airflow_bqmeta.model.time import DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.time import DAY, from_seconds
 from airflow_bqmeta.model.wording import about, duration
 
 FADES = 45 * DAY  # a younger failure that passes has a reason, such as a changed rule
@@ -32,6 +32,8 @@ def hold_open(
     target: Target, findings: list[Finding], known: Sequence[Lack], failures: Sequence[Finding]
 ) -> tuple[Lack, ...]:
     """Corrects the findings that pass with no evidence. Gives what the table still lacks."""
+    if not (known or failures or target.account.debts or target.account.written_off):
+        return ()
     lacks = {_slot(lack): lack for lack in known if lack.since > target.last_accepted}
     for slot, lack in list(lacks.items()):
         if left := _still_lacking(lack, target, findings):
@@ -49,7 +51,7 @@ def hold_open(
 
 def _lacks_of(finding: Finding, target: Target) -> Iterator[Lack]:
     yield from finding.lacks
-    now = to_seconds(target.now)
+    now = target.seconds
     if finding.cause is Cause.STALLED and finding.progress and _learns_lateness(target):
         is_edited = finding.progress[0] + 60 < min(target.loads[-1, MODIFIED], now)
         yield Lack(Need.NEW_ROWS if is_edited else Need.WRITE, now, is_late=True)
@@ -111,7 +113,7 @@ def _are_losses(target: Target) -> Flags:
 def _until_data(lack: Lack, finding: Finding, target: Target) -> tuple[Finding, Lack | None]:
     if finding.status not in _PASSING:
         return finding, lack
-    age = to_seconds(target.now) - lack.since
+    age = target.seconds - lack.since
     has_lost = (target.loads[_are_losses(target), MODIFIED] > lack.since).any()
     if age < FADES and not has_lost:
         return finding, None
@@ -125,7 +127,7 @@ def _until_data(lack: Lack, finding: Finding, target: Target) -> tuple[Finding, 
 
 def _until_made_up(lack: Lack, finding: Finding, target: Target) -> tuple[Finding, Lack | None]:
     """A load that was only short or large may have been a quiet or a busy day."""
-    now, learned = to_seconds(target.now), finding.baseline
+    now, learned = target.seconds, finding.baseline
     if finding.status not in _PASSING or not isinstance(learned, LearnedGrowth):
         return finding, lack
     if 0 < lack.passed_at < min(now - ENDING_STANDS, target.last_run or now):
@@ -140,7 +142,7 @@ def _until_made_up(lack: Lack, finding: Finding, target: Target) -> tuple[Findin
 
 def _until_back(lack: Lack, finding: Finding, target: Target) -> tuple[Finding, Lack | None]:
     """A tenfold change never becomes normal by itself, and the way back is no fault."""
-    now, learned = to_seconds(target.now), finding.baseline
+    now, learned = target.seconds, finding.baseline
     level = learned.level(target, lack.need) if isinstance(learned, LearnedGrowth) else None
     if not level or finding.status is Status.SKIPPED:
         return finding, lack
@@ -175,7 +177,7 @@ def _with_old_debts(finding: Finding, target: Target) -> Finding:
         return finding
     if finding.check == GROWTH and not (target.demands.judges_loads and finding.baseline):
         return finding
-    now, account = to_seconds(target.now), target.account
+    now, account = target.seconds, target.account
     lately = min(now - ENDING_STANDS, target.last_run or now)
     debts = [debt for debt in owed_by(target) if debt.is_sure or finding.check == GROWTH]
     if debts and target.demands.learns_loads:

@@ -76,9 +76,7 @@ def _compared(target: Target, numbers: range, has: str, observed: dict[str, obje
         message, expected = f"{has}, and had {debt.good:,}", {"rows": debt.good}
         finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause_of(debt))
         return replace(finding, grade=Grade.SURE if debt.is_sure else Grade.UNUSUAL)
-    if period.starts(np.array(numbers[-1] + 1)) > target.now.timestamp() and _fills(
-        target, numbers
-    ):
+    if period.starts(np.array(numbers[-1] + 1)) > target.timestamp and _fills(target, numbers):
         return target.finding(GROWTH, Status.OK, f"{has}, and is still filling", observed)
     week = 7 * len(numbers) if len(numbers) > 1 else period.cycle
     for step, slack in ((week, 0), (len(numbers), OTHER_WEEKDAYS)):

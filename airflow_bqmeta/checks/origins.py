@@ -29,14 +29,14 @@ def _has_stopped(finding: Finding, target: Target, batch: Batch) -> bool:
     """The last 24 hours of a table that is written all day may be short before it is late."""
     schedule = batch.once(schedules).get(target)
     if finding.cause in (Cause.SHORT, Cause.EMPTY) and schedule and schedule.kind in ALL_DAY:
-        return to_seconds(target.now) > schedule.expected + schedule.cycle
+        return target.seconds > schedule.expected + schedule.cycle
     return finding.cause is Cause.STALLED
 
 
 def _of_stop(target: Target, batch: Batch) -> Iterator[Origin]:
     """A loader may skip tables, so its last run can be later than a table's last write."""
     assert target.live
-    written, now, loader = to_seconds(target.live.written), to_seconds(target.now), _loader(target)
+    written, now, loader = to_seconds(target.live.written), target.seconds, _loader(target)
     last_run = batch.once(_last_runs).get((loader, target.ref[:2], target.now), written)
     schedule, silence = batch.once(schedules).get(target), batch.once(silences).get(target)
     is_idle = 2 * last_run <= written + now or bool(silence and silence.others)

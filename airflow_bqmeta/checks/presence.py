@@ -29,7 +29,7 @@ def judge_presence(batch: Batch) -> Judged:
 
 def _of_present(target: Target) -> Finding:
     there, message = {"exists": True}, "is there"
-    could_fail = target.demands.is_named or _would_be_missed(target, to_seconds(target.now))
+    could_fail = target.demands.is_named or _would_be_missed(target, target.seconds)
     if not could_fail and target.is_ignored:
         message += ", but may go, as nothing is expected of it"
     elif not could_fail:
@@ -96,7 +96,7 @@ def _is_missed(target: Target, last_seen: int) -> bool:
         return False  # it was meant to expire
     if len(states) > 1 and accepted_while_late(target, states) > states[-1, MODIFIED]:
         return False  # it was retired
-    is_recent = to_seconds(target.now) - history.gone_at < REPORTED_SECONDS
+    is_recent = target.seconds - history.gone_at < REPORTED_SECONDS
     is_news = is_recent or 0 < target.last_run < history.gone_at
     return is_news and _would_be_missed(target, last_seen)
 
@@ -105,10 +105,12 @@ def _would_be_missed(target: Target, last_seen: int) -> bool:
     history = target.history
     if target.is_ignored or not history:
         return False
+    if last_seen - history.present_since >= SETTLED_SECONDS:
+        return True
     made = int(target.states[-(history.shard_count or 1) :, CREATED].min())
     # A DAG may need a table from its first day, so then only a temporary table may go.
     is_needed = target.demands.needs_evidence and not looks_temporary(target.ref)
-    return is_needed or last_seen - min(history.present_since, made) >= SETTLED_SECONDS
+    return is_needed or last_seen - made >= SETTLED_SECONDS
 
 
 def _new_name(gone: Target, batch: Batch) -> str | None:

@@ -50,5 +50,5 @@ def _gap(target: Target, check: str, findings: Sequence[Finding]) -> tuple[str, 
 
 def _days_allowed(target: Target) -> int:
     gaps = np.diff(np.unique(target.loads[:, MODIFIED]))
-    silence = to_seconds(target.now) - to_seconds(last_write(target).at)
+    silence = target.seconds - to_seconds(last_write(target).at)
     return min(max(ceil(ROOM * gaps.max(initial=silence) / DAY), 1), 3650)

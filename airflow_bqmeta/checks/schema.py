@@ -6,7 +6,6 @@ from airflow_bqmeta.model.schemas import STANDS_SECONDS, Change
 from airflow_bqmeta.model.shards import is_family
 from airflow_bqmeta.model.snapshots import TABLE
 from airflow_bqmeta.model.states import MODIFIED, SEEN, SIZE
-from airflow_bqmeta.model.time import to_seconds
 
 MOST_NAMED = 5
 MOST_LISTED = 50
@@ -28,7 +27,7 @@ def judge_schema(target: Target) -> Finding | None:
     if record is None:
         message = "has no recorded schema yet; the next snapshot records it"
         return target.learning(SCHEMA, message, 0) if needs_schema(target) else None
-    standing = record.standing(to_seconds(target.now), target.last_run)
+    standing = record.standing(target.seconds, target.last_run)
     if target.schema_is_unread and not standing:  # an earlier change still stands
         unread = target.finding(SCHEMA, Status.UNKNOWN, "its schema could not be read")
         return unread if target.demands.needs_evidence else None
@@ -62,7 +61,7 @@ def judge_schema(target: Target) -> Finding | None:
 def _is_new(target: Target) -> bool:
     """A family's first columns are compared with those of the shard before."""
     assert target.history
-    is_first_look = target.history.present_since == to_seconds(target.now)
+    is_first_look = target.history.present_since == target.seconds
     return is_first_look and not is_family(target.ref.table)
 
 
@@ -83,7 +82,7 @@ def became_view(target: Target) -> Finding | None:
         return None
     states, kind = target.states, target.live.type
     emptied = states[1:, SEEN][(states[:-1, SIZE] > 0) & (states[1:, SIZE] == 0)]
-    if not len(emptied) or to_seconds(target.now) - emptied[-1] >= STANDS_SECONDS:
+    if not len(emptied) or target.seconds - emptied[-1] >= STANDS_SECONDS:
         return None
     message = f"was a table, and now {target.skip_reason}; its loads are no longer watched"
     figures = {"type": kind}, {"type": TABLE}

@@ -59,10 +59,14 @@ class Target:
     is_in_manifest: bool = False  # dbt builds it or reads it
     is_dbt_model: bool = False  # by a manifest, or by its jobs' labels
     is_scratch: bool = False
+    timestamp: float = field(init=False)  # of `now`; it is slow to work out
+    seconds: int = field(init=False)  # the same, in whole seconds
+    jobs: TableJobs = field(init=False)
 
-    @property
-    def jobs(self) -> TableJobs:
-        return self.job_log.of(self.ref) if self.job_log else NO_JOBS
+    def __post_init__(self) -> None:
+        self.timestamp = self.now.timestamp()
+        self.seconds = int(self.timestamp)
+        self.jobs = self.job_log.of(self.ref) if self.job_log else NO_JOBS
 
     @property
     def settings(self) -> Settings:

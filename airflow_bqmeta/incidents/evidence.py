@@ -42,7 +42,8 @@ def keeping(
     keys = {incident.key for incident in incidents}
     if not keys:
         return also
-    return lambda f: (f.ref, f.check) in keys or _dataset_key(f) in keys or also(f)
+    of_datasets = {(ref[:2], check) for ref, check in keys if ref.table == "*"}
+    return lambda f: (f.ref, f.check) in keys or (f.ref[:2], f.check) in of_datasets or also(f)
 
 
 def _dataset_key(finding: Finding) -> Key:

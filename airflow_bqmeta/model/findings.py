@@ -162,9 +162,9 @@ class Finding:
     following: Any = field(default=None, compare=False, repr=False)  # likewise, by its inputs
 
     def __post_init__(self) -> None:
-        if self.status is Status.FAIL and not self.is_sure:
+        if self.grade in _UNSURE and self.status is Status.FAIL:
             self.severity = "warn"
-        if self.cause in (Cause.EXCESS, Cause.DOUBLED):
+        if self.cause in _EXCESSES:
             self.symptom = Symptom.EXCESS
 
     @property
@@ -177,7 +177,7 @@ class Finding:
 
     @property
     def is_problem(self) -> bool:
-        return self.status in (Status.FAIL, Status.UNKNOWN)
+        return self.status in _PROBLEMS
 
     @property
     def passes(self) -> bool:
@@ -249,6 +249,9 @@ class Finding:
         }
 
 
+# Python 3.11 is slow to look up the member of an enum, and these are asked of every finding.
+_PROBLEMS, _EXCESSES = (Status.FAIL, Status.UNKNOWN), (Cause.EXCESS, Cause.DOUBLED)
+_UNSURE = tuple(grade for grade in Grade if grade is not Grade.SURE)
 _WORST_FIRST = (Status.FAIL, Status.UNKNOWN, Status.LEARNING, Status.OK, Status.SKIPPED)
 
 

@@ -146,9 +146,9 @@ def with_row(states: States, row: list[int]) -> States:
 
 def _is_known(row: list[int], last: list[int]) -> bool:
     # A state read with its streaming buffer is ahead of the same state read without.
-    same_storage = all(row[column] == last[column] for column in (CREATED, SIZE, SLICE))
-    behind = same_storage and row[MODIFIED] < last[MODIFIED]
-    return behind or row[MODIFIED:INFERRED] == last[MODIFIED:INFERRED]
+    if row[MODIFIED] < last[MODIFIED]:
+        return all(row[column] == last[column] for column in (CREATED, SIZE, SLICE))
+    return row[MODIFIED:INFERRED] == last[MODIFIED:INFERRED]
 
 
 def forget_before(history: DatasetHistory, start: datetime) -> DatasetHistory:

@@ -117,8 +117,8 @@ class Demands:
     view_limits: Limits | None = None  # a rule's, where the check holds no table to them
 
     def severity(self, check: str, status: Status = Status.FAIL) -> str:
-        is_own = status is Status.UNKNOWN and self.own_severity
-        return is_own or self.severities.get(check, "error")
+        is_own = self.own_severity and status is Status.UNKNOWN
+        return (is_own and self.own_severity) or self.severities.get(check, "error")
 
     @property
     def learns(self) -> bool:

@@ -18,7 +18,7 @@ from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.states import INFERRED, MODIFIED, ROWS, SEEN, SIZE, SLICE
-from airflow_bqmeta.model.time import DAY, EPOCH_DAY, to_seconds
+from airflow_bqmeta.model.time import DAY, EPOCH_DAY
 
 CHART_DAYS = 90
 EXACT_LOADS = 14  # older ranges are rounded outward, by less than a chart can show
@@ -98,7 +98,7 @@ def slice_series(target: Target, findings: Sequence[Finding]) -> Json:
     period, failures = target.period, (f for f in findings if f.status is Status.FAIL)
     named = [int(one) for f in failures for one in f.slices]
     failed = period.numbers(np.array(named, np.int64))
-    is_near = period.starts(latest[:, SLICE]) <= to_seconds(target.now) + 2 * DAY
+    is_near = period.starts(latest[:, SLICE]) <= target.seconds + 2 * DAY
     held = latest[is_near & (latest[:, ROWS] > 0), SLICE][-CHART_DAYS:]
     numbers = np.union1d(held, failed)
     return {
@@ -149,7 +149,7 @@ def _late(target: Target, minutes: Ints, calendar: Calendar) -> list[int]:
 
 
 def _chart_start(target: Target) -> int:
-    return to_seconds(target.now) - CHART_DAYS * DAY
+    return target.seconds - CHART_DAYS * DAY
 
 
 def _run_starts(numbers: Ints) -> Flags:

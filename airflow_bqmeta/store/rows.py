@@ -141,6 +141,8 @@ def _is_news(account: Account, stored: Account, *, renews: bool) -> bool:
         entries = [entry for entry in own.entries if not entry.is_habit]
         return own._replace(start=0, until=0, entries=tuple(entries), has_retention=False)
 
+    if account is stored and not renews:
+        return False
     is_due = renews or account.until - stored.until >= ACCOUNT_RENEWAL
     return faults(account) != faults(stored) or (is_due and not account.is_blank)
 

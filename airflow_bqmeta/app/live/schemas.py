@@ -215,7 +215,7 @@ class SchemaReader:
 
 def _states_of_changes(target: Target) -> States:
     """All that is needed of its states, once its schema has been read."""
-    record, now = target.history and target.history.schema, to_seconds(target.now)
+    record, now = target.history and target.history.schema, target.seconds
     standing = record.standing(now, target.last_run) if record else ()
     times = [*(change.at for change in standing), now]
     places = np.unique(target.states[:, SEEN].searchsorted(times, "right") - 1)
@@ -227,7 +227,7 @@ def _shard_to_compare(target: Target) -> TableState | None:
     assert target.live and target.history
     if target.history.schema or not target.family or len(target.family.shards) < 2:
         return None
-    is_new = to_seconds(target.now) - to_seconds(target.live.modified) < STANDS_SECONDS
+    is_new = target.seconds - to_seconds(target.live.modified) < STANDS_SECONDS
     shards = target.family.shards
     return shards[sorted(shards)[-2]] if is_new and _has_moved(target) else None
 
@@ -235,7 +235,7 @@ def _shard_to_compare(target: Target) -> TableState | None:
 def _has_moved(target: Target) -> bool:
     """Since this policy's last run: a bare snapshot records a table's state, but no schema."""
     seen = int(target.states[-1, SEEN])
-    return seen == to_seconds(target.now) or 0 < target.last_run < seen
+    return seen == target.seconds or 0 < target.last_run < seen
 
 
 def _has_waited(target: Target) -> bool:

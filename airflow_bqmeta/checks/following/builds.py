@@ -101,7 +101,7 @@ def _read(target: Target, ref: TableRef, source: Source, written: Ints) -> Float
 
 
 def _times_apart(target: Target) -> list[int]:
-    account, now = target.account, target.now.timestamp()
+    account, now = target.account, target.timestamp
     return [
         *(entry.seen for entry in account.entries if entry.is_habit and not entry.is_in_load),
         *(debt.seen for debt in account.debts if debt.due > now),

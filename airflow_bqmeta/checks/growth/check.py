@@ -21,7 +21,6 @@ from airflow_bqmeta.model.findings import (
     Need,
     Status,
 )
-from airflow_bqmeta.model.time import to_seconds
 
 
 def judge_growth(batch: Batch) -> Judged:
@@ -37,7 +36,7 @@ def judge_growth(batch: Batch) -> Judged:
         own = _in_direction(own, target)
         own = with_work_by_hand(own, target) if baseline else own
         if baseline and own.status is Status.FAIL and own.cause is Cause.EMPTY:
-            own.lacks += (Lack(Need.NEW_ROWS, to_seconds(target.now)),)
+            own.lacks += (Lack(Need.NEW_ROWS, target.seconds),)
         if baseline and (debts := standing(target)) and not baseline.came_empty(target, own):
             own = with_person(with_damage(own, debts, target), target, [d.at for d in debts])
         own = with_repeats(own, target) if baseline else own
@@ -73,9 +72,10 @@ def _of_loads(target: Target, learned: LearnedGrowth, batch: Batch) -> Finding:
 
 
 def _in_direction(own: Finding, target: Target) -> Finding:
+    if own.status is not Status.FAIL:
+        return own
     is_rise = own.cause in (Cause.EXCESS, Cause.DOUBLED)
-    is_judged = own.cause is Cause.STALLED or target.settings.growth.judges(is_rise=is_rise)
-    if own.status is not Status.FAIL or is_judged:
+    if own.cause is Cause.STALLED or target.settings.growth.judges(is_rise=is_rise):
         return own
     message = f"{own.message}; `direction` lets {'rises' if is_rise else 'falls'} pass"
     return replace(own, status=Status.OK, message=message, cause=None)

@@ -7,7 +7,7 @@ from airflow_bqmeta.checks.account.slices import DOUBLED
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.accounts import OUTSIDE_SLICES, WHOLE_TABLE, Debt, Move
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Loss, Status
-from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import count, moment
 
 MOST_NAMED = 3
@@ -16,7 +16,7 @@ MOST_LISTED = 400
 
 def owed_by(target: Target) -> list[Debt]:
     """Of any age, but for what was accepted, or what a rule lets pass."""
-    now, judges = to_seconds(target.now), target.settings.growth.judges
+    now, judges = target.seconds, target.settings.growth.judges
     return [
         debt
         for debt in target.account.debts
@@ -27,7 +27,9 @@ def owed_by(target: Target) -> list[Debt]:
 def standing(target: Target) -> list[Debt]:
     """A gap that the first snapshot finds may be old. An empty table never becomes normal."""
     assert target.history
-    now, is_empty = to_seconds(target.now), not target.history.rows
+    if not target.account.debts:
+        return []
+    now, is_empty = target.seconds, not target.history.rows
     return [
         debt
         for debt in owed_by(target)

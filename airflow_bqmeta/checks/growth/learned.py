@@ -20,7 +20,7 @@ from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.accounts import Move
 from airflow_bqmeta.model.findings import GROWTH, Cause, Finding, Grade, Lack, Need, Status
 from airflow_bqmeta.model.states import ROWS, SIZE
-from airflow_bqmeta.model.time import DAY, EPOCH_DAY, from_seconds, to_seconds
+from airflow_bqmeta.model.time import DAY, EPOCH_DAY, from_seconds
 from airflow_bqmeta.model.wording import about, count, distance
 
 _NEW_LEVEL = "that is now taken as its normal level"
@@ -92,7 +92,7 @@ def _of_load(history: LoadHistory, load: Load) -> Finding:
         return target.finding(GROWTH, Status.OK, message, observed, expected)
     cause = Cause.EMPTY if value == 0 else Cause.SHORT if value < typical else Cause.EXCESS
     finding = target.finding(GROWTH, Status.FAIL, message, observed, expected, cause)
-    finding.lacks = (Lack(Need.ROWS_BACK, to_seconds(target.now), value - typical, load.day),)
+    finding.lacks = (Lack(Need.ROWS_BACK, target.seconds, value - typical, load.day),)
     if load.is_wrong and load.kind != Fill.ROLLING:
         finding.lacks += _if_tenfold(target, Need.LOAD_SIZE, value, typical)
     return replace(finding, grade=_grade(load.is_wrong), slices=target.ids_of_days([load.day]))
@@ -100,7 +100,7 @@ def _of_load(history: LoadHistory, load: Load) -> Finding:
 
 def _if_tenfold(target: Target, need: Need, now: float, before: float) -> tuple[Lack, ...]:
     is_tenfold = min(now, before) > 0 and not before / 10 < now < 10 * before
-    return (Lack(need, to_seconds(target.now), before),) if is_tenfold else ()
+    return (Lack(need, target.seconds, before),) if is_tenfold else ()
 
 
 def _grade(is_sure: bool) -> Grade:

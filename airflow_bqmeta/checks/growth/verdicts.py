@@ -124,6 +124,7 @@ class LoadJudge:
         found = self._with_empty_loads(found, value, days, tables)
         falls, rises = np.isfinite(self.series.limits[:, tables])  # as `direction` has it
         is_outside = (falls & (value < found.warn_low)) | (rises & (value > found.warn_high))
+        is_outside &= self.history.loads.judged[tables]
         expected = np.zeros(len(days), np.int64)
         for n in np.flatnonzero(is_outside).tolist():
             expected[n] = self._expected(days[n], tables[n], Ranges(*(part[n] for part in found)))

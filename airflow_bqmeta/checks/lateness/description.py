@@ -13,7 +13,7 @@ from airflow_bqmeta.checks.lateness.schedule import (
 )
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.findings import Finding
-from airflow_bqmeta.model.time import DAY, to_seconds
+from airflow_bqmeta.model.time import DAY
 from airflow_bqmeta.model.wording import count, moment
 
 
@@ -56,7 +56,7 @@ def _by_rule(learned: ScheduleDescription, target: Target) -> ScheduleDescriptio
 
 
 def _describe(target: Target, found: Schedule) -> ScheduleDescription:
-    now, zone = to_seconds(target.now), target.calendar.zone
+    now, zone = target.seconds, target.calendar.zone
     if found.kind is ScheduleKind.NONE:
         if left := days_left(found, now):
             summary = f"Learning its schedule takes about {count(left, 'more day')}."

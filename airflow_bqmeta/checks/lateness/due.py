@@ -58,7 +58,7 @@ def judge_lateness(batch: Batch) -> Judged:
 
 
 def as_finding(due: Due, target: Target, check: str) -> Finding:
-    now, since = target.now.timestamp(), target.demands.since
+    now, since = target.timestamp, target.demands.since
     observed = {
         "last_modified": datetime.fromtimestamp(due.written, target.calendar.zone).isoformat(),
         "age_seconds": round(max(now - due.written, 0)),
@@ -101,7 +101,7 @@ def next_due(target: Target, batch: Batch) -> Due | None:
     written all day, and `warn_after` alone would never make a stop an error.
     """
     limits, schedule = target.demands.limits, batch.once(schedules).get(target)
-    now, stated = target.now.timestamp(), [by_limits(target, limits)] if limits else []
+    now, stated = target.timestamp, [by_limits(target, limits)] if limits else []
     if target.demands.since and not limits:
         since = by_limits(target, Limits())
         stated = [since] if since.at <= now or since.is_unknown else []
@@ -116,7 +116,7 @@ def next_due(target: Target, batch: Batch) -> Due | None:
 
 def missed(target: Target, batch: Batch) -> Due | None:
     due = batch.once(due_times).get(target)
-    return due if due and due.at <= target.now.timestamp() else None
+    return due if due and due.at <= target.timestamp else None
 
 
 def _learned(target: Target, schedule: Schedule, batch: Batch) -> Iterator[Due]:
@@ -128,7 +128,7 @@ def _learned(target: Target, schedule: Schedule, batch: Batch) -> Iterator[Due]:
         days, grade = found or (None, Grade.SURE)
         grade = Grade.UNUSUAL if _may_have_had_no_rows(target, schedule) else grade
         due = _by_schedule(target, schedule.put_off(days), grade)
-        is_missed = due.at <= target.now.timestamp()
+        is_missed = due.at <= target.timestamp
         yield _unless_left_out(due, target, batch) if is_missed and not silence else due
     if silence and not silence.is_still_written:
         yield Due(ALREADY, silence.since, silence.in_words(target))
@@ -136,8 +136,8 @@ def _learned(target: Target, schedule: Schedule, batch: Batch) -> Iterator[Due]:
 
 def _may_have_had_no_rows(target: Target, schedule: Schedule) -> bool:
     """dbt ran and wrote nothing, or its loader made no partition where loads can be tiny."""
-    is_recent = to_seconds(target.now) < schedule.due + 2 * schedule.cycle
-    since = max(schedule.written + schedule.cycle // 2, to_seconds(target.now) - schedule.cycle)
+    is_recent = target.seconds < schedule.due + 2 * schedule.cycle
+    since = max(schedule.written + schedule.cycle // 2, target.seconds - schedule.cycle)
     if any(own.last.invocation and own.runs[-1].ended > since for own in target.jobs.written):
         return is_recent
     if not (target.loads_partitions and target.live):
@@ -150,13 +150,13 @@ def _first_missed(target: Target, schedule: Schedule, batch: Batch) -> tuple[int
     """The days from the expected write to the first day that surely should have had a load."""
     history = batch.once(load_history)
     table = history.places.get(target) if history and schedule.is_punctual else None
-    if history is None or table is None or schedule.due > to_seconds(target.now):
+    if history is None or table is None or schedule.due > target.seconds:
         return None
     latest = history.days.latest[table]
     days = latest + np.flatnonzero(history.missed[latest:, table])
     if not len(days):
         return None
-    expected = (history.timing.now_at[table] + schedule.expected - to_seconds(target.now)) // DAY
+    expected = (history.timing.now_at[table] + schedule.expected - target.seconds) // DAY
     grade = Grade.UNUSUAL if history.may_be_off[days, table].all() else Grade.SURE
     return max(int(days[0] - expected), 0), grade
 
@@ -177,7 +177,7 @@ def _unless_left_out(due: Due, target: Target, batch: Batch) -> Due:
 
 
 def _by_schedule(target: Target, schedule: Schedule, grade: Grade) -> Due:
-    now, year, calendar = to_seconds(target.now), target.now.year, target.calendar
+    now, year, calendar = target.seconds, target.now.year, target.calendar
     is_edited = target.live and schedule.written < min(target.live.written.timestamp(), now) - 1
     verb = "changed" if is_edited else "written"
     shard = f"newest shard {target.live.table_id} " if target.family and target.live else "last "

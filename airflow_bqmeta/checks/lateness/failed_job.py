@@ -27,7 +27,7 @@ def failed_job(target: Target) -> Job | None:
 
 def with_failed_job(due: Due, schedule: Schedule | None, target: Target, batch: Batch) -> Due:
     """`schedule` is None where a limit replaces it. The table then needs no further grace."""
-    job, now = failed_job(target), to_seconds(target.now)
+    job, now = failed_job(target), target.seconds
     if not job or not (due.at <= now or (schedule and _given_up_at(job, schedule, target) <= now)):
         return due
     reason = batch.scope.without_excluded(job.error or "")

@@ -54,14 +54,14 @@ def by_limits(target: Target, limits: Limits) -> Due:
     state = shard or target.live
     has_age = limits.max_age or limits.warn_after
     if state is not target.live:
-        write = LastWrite(state.written, True, state.written.timestamp() <= _now(target) + SKEW)
+        write = LastWrite(state.written, True, state.written.timestamp() <= target.timestamp + SKEW)
     else:  # `since` alone asks for any write, as a backfill's is
         write = last_load(target) if has_age or limits.period_start else last_write(target)
     written, is_sure, is_known, may_be_edit = write
     due = held_to(limits, target, state, written)
-    if may_be_edit and state.is_data_time_read and due.at > _now(target):
+    if may_be_edit and state.is_data_time_read and due.at > target.timestamp:
         due = due._replace(why=f"{due.why}; {MAY_BE_EDIT}")
-    if not is_known and due.at > _now(target) and (has_age or _since(target, limits)):
+    if not is_known and due.at > target.timestamp and (has_age or _since(target, limits)):
         why = (
             f"its modified time, {target.moment(state.written)}, is in the future, "
             "and no history shows when it was last written"
@@ -69,7 +69,7 @@ def by_limits(target: Target, limits: Limits) -> Due:
         return due._replace(why=why, is_unknown=True)
     if new_rows := target.demands.new_rows:
         return _with_new_rows(due, new_rows, target, state, is_sure=is_sure)
-    is_unproved = limits is target.demands.limits and not is_sure and due.at > _now(target)
+    is_unproved = limits is target.demands.limits and not is_sure and due.at > target.timestamp
     if target.settings.freshness.require_change and is_unproved:
         why = "has no earlier state to show that rows or bytes moved; it needs 1 more load"
         return due._replace(why=why, days_left=1)
@@ -79,7 +79,7 @@ def by_limits(target: Target, limits: Limits) -> Due:
 def held_to(
     limits: Limits, target: Target, state: TableState, written: datetime, verb: str = "written"
 ) -> Due:
-    local, now = target.calendar.local, _now(target)
+    local, now = target.calendar.local, target.timestamp
     is_wrong = state is target.live and has_wrong_time(target)
     is_edited = not is_wrong and to_seconds(written) < to_seconds(state.written) - EDIT_SECONDS
     if is_edited:
@@ -150,11 +150,9 @@ def _when_too_old(
     days = target.settings.freshness.days
     age = target.calendar.age(written, target.now, days)
     counted = "" if days.kind == "all" else f" ({duration(age)} on days that count)"
-    return _now(target) + (limit - age).total_seconds(), f"{words} is {duration(limit)}{counted}"
-
-
-def _now(target: Target) -> float:
-    return target.now.timestamp()
+    return target.timestamp + (
+        limit - age
+    ).total_seconds(), f"{words} is {duration(limit)}{counted}"
 
 
 def _shard_name(target: Target, day: date) -> str:
@@ -176,7 +174,7 @@ def _with_new_rows(
     known = known if known and known.period in (0, period) else None
     before = _starting_count(target, state, wanted.since, known)
     due = due._replace(starting_count=before and (table_id, before._replace(period=period)))
-    if due.at <= _now(target):
+    if due.at <= target.timestamp:
         return due
     may_be_edit = wanted.least is None and not (is_sure or state.is_data_time_read)
     if before is None or (before.is_from_first_look and may_be_edit):

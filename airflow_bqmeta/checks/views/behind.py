@@ -23,7 +23,7 @@ from airflow_bqmeta.model.names import TableRef, is_under
 from airflow_bqmeta.model.shards import family_name, is_family
 from airflow_bqmeta.model.snapshots import TABLE, VIEW, TableState
 from airflow_bqmeta.model.states import MODIFIED, SEEN
-from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.views import ViewRecord
 from airflow_bqmeta.policy.plan import Plan
 
@@ -78,7 +78,7 @@ class KnownTables:
             self._whole.add(snapshot.ref)
         self._names[snapshot.ref] |= {n.lower(): n for n in (*snapshot.tables, *snapshot.families)}
         for target in dataset.targets:
-            self.now = to_seconds(target.now)
+            self.now = target.seconds
             if target.live and target.history and target.is_asked:
                 known = KnownTable(target.live, target.history.view if target.is_view else None)
                 self.tables[target.ref] = self._judged(known, target, evaluation.findings[target])
@@ -90,7 +90,7 @@ class KnownTables:
         return known._replace(
             written=last_load(target),
             loads=np.unique(target.loads[:, MODIFIED])[-RECENT_LOADS:].tolist(),
-            watched=int(to_seconds(target.now) - target.states[0, SEEN]),
+            watched=int(target.seconds - target.states[0, SEEN]),
             findings=[f for f in findings if f.check in (FRESHNESS, GROWTH) and target.is_watched],
             is_recorded=target.is_recorded,
             was_emptied=bool(

@@ -96,7 +96,7 @@ def with_work_by_hand(own: Finding, target: Target) -> Finding:
     if not done or done.act.run.ended <= target.last_accepted:
         return own
     assert target.history
-    written, now = int(target.history.states[-1, MODIFIED]), to_seconds(target.now)
+    written, now = int(target.history.states[-1, MODIFIED]), target.seconds
     if own.status is Status.FAIL:
         is_in_load = not done.is_apart or target.loads is not target.states
         is_its = own.cause is Cause.EXCESS or (

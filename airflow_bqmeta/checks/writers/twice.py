@@ -16,7 +16,7 @@ from airflow_bqmeta.model.jobs import JobKind
 from airflow_bqmeta.model.one_offs import Deed, OneOff
 from airflow_bqmeta.model.states import ROWS, SLICE
 from airflow_bqmeta.model.table_jobs import Act
-from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import count, duration
 
 FAR_CLOSER = 4
@@ -87,11 +87,13 @@ def _takes_back(changes: Changes, repeated: int, place: int, twice: Act) -> bool
 
 def with_repeats(own: Finding, target: Target) -> Finding:
     """It stands as damage does."""
+    if not target.one_offs:
+        return own
     back = {one.act.run for one in target.one_offs if one.deed is Deed.TOOK_BACK}
     left = [o.act for o in target.one_offs if o.deed is Deed.REPEATED and o.act.run not in back]
     if not left or not target.settings.growth.judges(is_rise=True):
         return own
-    act, now = left[-1], to_seconds(target.now)
+    act, now = left[-1], target.seconds
     rows, first = act.run.added, _load_before(act, target)
     assert first
     said = f"was loaded twice on {target.moment(from_seconds(act.run.ended))}"
