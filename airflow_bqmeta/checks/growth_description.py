@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import date
-from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from airflow_bqmeta.checks.following.builds import Following
 from airflow_bqmeta.checks.growth.band import band_of, day_ends
@@ -45,7 +44,7 @@ _NOTES = {
 
 
 class DailyLoad(NamedTuple):
-    day: date  # a shard's own date
+    day: int  # as `date.toordinal()`; a shard's own date
     value: int
     low: float = np.nan  # where the load was not judged
     high: float = np.nan
@@ -56,14 +55,21 @@ class DailyLoad(NamedTuple):
     note: str = ""  # why it passed or failed, where its range does not show that
 
 
+# A warehouse has a great many of them, so they are kept in arrays with these fields.
+DailyLoads = NDArray[np.void]
+_FIELDS = np.dtype([*(get_type_hints(DailyLoad) | {"note": object}).items()])
+
+
 class GrowthDescription(NamedTuple):
     pattern: str  # a `Fill` in lower case, such as "appended"
     summary: str
     quantity: str  # what `DailyLoad.value` counts
-    loads: list[DailyLoad]  # oldest first
+    loads: DailyLoads  # oldest first
 
 
-_NOTHING = GrowthDescription("unknown", "Its metadata says nothing of its rows.", "rows", [])
+_NOTHING = GrowthDescription(
+    "unknown", "Its metadata says nothing of its rows.", "rows", np.empty(0, _FIELDS)
+)
 
 
 def describe_growth(
@@ -91,8 +97,8 @@ def describe_growth(
                 pattern, quantity, summary = "partitioned", "rows loaded", _BY_PARTITION
             elif target.loads_partitions:
                 summary = f"{summary} {_DAMAGE}"
-            if failure := next(filter(_is_of_latest_load, findings[target]), None):
-                loads[-1:] = (_with_reason(load, failure) for load in loads[-1:])
+            if len(loads) and (failure := next(filter(_is_of_latest_load, findings[target]), None)):
+                loads[-1] = _with_reason(DailyLoad(*loads[-1].item()), failure)
             is_frequent = history.timing.frequent[table] and history.loads.judged[table]
             summary += _FREQUENT if is_frequent else ""
             if baseline and history.loads.judged[table]:
@@ -135,23 +141,23 @@ def _by_rule(learned: GrowthDescription, target: Target, days: int) -> GrowthDes
     ends, loads = day_ends(target, target.calendar, days), []
     for day in [day for day in ends if day - 1 in ends][-days:]:
         before, band = ends[day - 1].rows, band_of(target, ends, day)
-        load = DailyLoad(date.fromordinal(day), ends[day].rows - before)
+        load = DailyLoad(day, ends[day].rows - before)
         if band:  # it has one range
             low, high = band.low * before, band.high * before
             load = DailyLoad(load.day, load.value, low, high, not band.holds, low, high)
         loads.append(load)
-    return GrowthDescription(learned.pattern, summary, "rows added", loads)
+    return GrowthDescription(learned.pattern, summary, "rows added", np.array(loads, _FIELDS))
 
 
 def _by_inputs(
     learned: GrowthDescription, target: Target, follows: Following, days: int
 ) -> GrowthDescription:
     """Of a day with several builds, it shows one that failed, or else the last."""
-    fit, loads = follows.fit, dict[date, DailyLoad]()
+    fit, loads = follows.fit, dict[int, DailyLoad]()
     for build in np.flatnonzero(~np.isnan(fit.predicted + fit.rows)).tolist():
-        day = target.calendar.local(from_seconds(int(follows.written[build]))).date()
+        day = target.calendar.local(from_seconds(int(follows.written[build]))).toordinal()
         failed, limits = follows.is_mismatch(build), (fit.low[build], fit.high[build])
-        if (target.now.date() - day).days < days and not (day in loads and loads[day].failed):
+        if target.now.toordinal() - day < days and not (day in loads and loads[day].failed):
             loads[day] = DailyLoad(day, int(fit.rows[build]), *limits, failed, *limits)
     summary = (
         f"It follows {follows.names}, {follows.how}. The range of each build is what "
@@ -159,7 +165,9 @@ def _by_inputs(
         "outside it a build is an error."
     )
     quantity = "rows" if fit.counts_held else "rows added"
-    return GrowthDescription(learned.pattern, summary, quantity, list(loads.values()))
+    return GrowthDescription(
+        learned.pattern, summary, quantity, np.array([*loads.values()], _FIELDS)
+    )
 
 
 def _damage(history: LoadHistory, tables: Ints) -> Floats:
@@ -182,7 +190,7 @@ def _daily_loads(
     days: int,
     fails_now: Flags,
     missed: Flags,
-) -> list[list[DailyLoad]]:
+) -> list[DailyLoads]:
     grid, loads, first = history.days, history.loads, history.dates.first
     value = np.where(loads.judged, loads.value, np.where(grid.written, grid.rows, np.nan))
     value[missed] = 0
@@ -208,7 +216,8 @@ def _daily_loads(
         is_failing = (grid.latest[cells[1]] == day) & fails_now[place]
         is_sure |= is_failing & ~failed
         failed |= is_failing
-    dates = map(date.fromordinal, (first[cells[1]] + day).tolist())
-    columns = value[cells].astype(np.int64), *limits[:2], failed, *limits[2:], is_sure, notes
-    rows = map(DailyLoad, dates, *(column.tolist() for column in columns))
-    return [list(islice(rows, length)) for length in np.bincount(place, minlength=len(tables))]
+    rows, dates = np.zeros(len(day), _FIELDS), first[cells[1]] + day
+    columns = dates, value[cells], *limits[:2], failed, *limits[2:], is_sure, notes
+    for name, column in zip(DailyLoad._fields, columns, strict=True):
+        rows[name] = column
+    return np.split(rows, np.bincount(place, minlength=len(tables)).cumsum()[:-1])

@@ -47,7 +47,7 @@ class Forecast:
         self.ended_jumps = self.open_jumps = 0.0  # the bytes that they added
 
     def add(self, series: Series) -> None:
-        size, changes = series.sizes[-1], np.diff(series.sizes)
+        size, changes = series.sizes[-1], series.sizes[1:] - series.sizes[:-1]
         changes[: series.first] = 0
         offsets, paces = self._cases(series, changes)[:, :, None]
         growing_days = np.clip(series.days_kept - size / paces.clip(1e-9), 0, DAYS_AHEAD)

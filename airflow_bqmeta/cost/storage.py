@@ -127,7 +127,7 @@ class StorageTotals:
         return set(unqueried(history, jobs))
 
     def _day_of(self, seconds: Any) -> Any:
-        return self._ends.searchsorted(seconds, "right").clip(0, HISTORY_DAYS)
+        return self._ends[:-1].searchsorted(seconds, "right")
 
     def _sizes_of(self, table: TableHistory, read_days: States) -> Floats:
         """At the end of each day, from its dataset's first read to the last."""

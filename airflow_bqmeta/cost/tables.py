@@ -14,14 +14,14 @@ LEAST_SHORT_LIVED = 3  # with this many short-lived tables, they are usual in a 
 
 
 def seen_states(table: TableHistory) -> States:
-    seen: States = table.states[table.states[:, INFERRED] == 0]
-    return seen
+    inferred = table.states[:, INFERRED]
+    return table.states[inferred == 0] if np.count_nonzero(inferred) else table.states
 
 
 def made_at(table: TableHistory) -> int:
     """A family is as old as its oldest shard."""
     states = [table.states, *([_last_of_each_shard(table)] if table.shard_count else [])]
-    return int(np.concatenate(states)[:, CREATED].min())
+    return min(int(own[:, CREATED].min()) for own in states if len(own))
 
 
 def unwritten_bytes(table: TableHistory, since: int) -> float:

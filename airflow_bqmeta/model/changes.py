@@ -52,7 +52,8 @@ class ChangeLog:
         self._table, self._acts, self._columns = table, acts, columns
         modified, seen = table.states[:, MODIFIED], table.states[:, SEEN]
         # A delete may leave the modified time where it was, and a clock may be ahead.
-        self._is_timed = (np.diff(modified, prepend=-1) > 0) & (modified <= seen + _SAME_WRITE)
+        self._is_timed = modified <= seen + _SAME_WRITE
+        self._is_timed[1:] &= modified[1:] > modified[:-1]
         self._times = np.maximum.accumulate(np.where(self._is_timed, modified, seen))
 
     def since(self, start: int) -> list[Change]:
@@ -82,7 +83,8 @@ class ChangeLog:
         return max(int(self._table.states[:, SEEN].searchsorted(column.at, "right")) - 1, 0)
 
     def _changes(self, step: int) -> list[Change]:
-        first, last = (bisect_right(self._acts, n, key=self._step_of_act) for n in (step - 1, step))
+        first = bisect_right(self._acts, step - 1, key=self._step_of_act)
+        last = bisect_right(self._acts, step, first, key=self._step_of_act)
         acts, table = self._acts[first:last], self._table
         if step < len(table.states):
             changes = _shared_out(self._seen(step), acts)
@@ -109,10 +111,12 @@ class ChangeLog:
 
 def _shared_out(seen: Change, acts: Sequence[Act]) -> list[Change]:
     """What two snapshots show as one change, as a change for each job between them."""
+    if not acts:
+        return [seen]
     changes = [_by_job(act) for act in acts]
-    last = changes[-1] if changes else None
-    is_by_last = last and (abs(last.at - seen.at) <= _SAME_WRITE or not seen.is_timed)
-    if last and is_by_last and (last.kind == DROPPED) == (seen.kind == DROPPED):
+    last = changes[-1]
+    is_by_last = abs(last.at - seen.at) <= _SAME_WRITE or not seen.is_timed
+    if is_by_last and (last.kind == DROPPED) == (seen.kind == DROPPED):
         is_alone = len(changes) == 1 and seen.kind != FIRST_SEEN
         last.kind = seen.kind if is_alone and seen.kind != CHANGED else last.kind
         last.is_inferred = seen.is_inferred

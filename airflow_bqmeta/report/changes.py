@@ -1,14 +1,14 @@
 """A table's changes as `log`, `explain` and its page give them."""
 
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar
 from airflow_bqmeta.model.changes import Change, ChangeLog
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.table_jobs import Act
-from airflow_bqmeta.model.time import from_seconds, to_seconds
+from airflow_bqmeta.model.time import to_seconds
 
 RECENT = timedelta(days=30)
 MOST_RECENT = 7
@@ -26,7 +26,7 @@ def recent_changes(target: Target, log: ChangeLog | None = None) -> list[Json]:
 def changes_json(changes: Iterable[Change], calendar: Calendar) -> list[Json]:
     return [
         {
-            "at": calendar.local(from_seconds(change.at)).isoformat(),
+            "at": datetime.fromtimestamp(change.at, calendar.zone).isoformat(),
             "is_exact": change.is_timed,
             "inferred": change.is_inferred,
             "change": change.kind,

@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from airflow_bqmeta.checks.growth_description import DailyLoad
+from airflow_bqmeta.checks.growth_description import DailyLoads
 from airflow_bqmeta.checks.learning.stats import Flags, Ints
 from airflow_bqmeta.checks.targets import Target
 from airflow_bqmeta.model.calendar import Calendar
@@ -28,14 +28,12 @@ SPARK_LOADS = 30
 LIMITS = ("low", "warn_low", "warn_high", "high")
 
 
-def load_series(loads: list[DailyLoad], target: Target, calendar: Calendar) -> Json:
-    if not loads:
+def load_series(loads: DailyLoads, target: Target, calendar: Calendar) -> Json:
+    if not len(loads):
         return {}
-    days, values, lows, highs, flags, warn_lows, warn_highs, sure, notes = zip(*loads, strict=True)
-    ordinals = np.fromiter(map(date.toordinal, days), np.int64, len(days))
-    bounds = np.array((lows, warn_lows, warn_highs, highs), float)
+    ordinals, values, notes = loads["day"], loads["value"], loads["note"].tolist()
+    bounds, failed = np.array([loads[name] for name in LIMITS]), _places(loads["failed"])
     low, high = bounds[1:3]
-    failed = list(compress(range(len(flags)), flags))
     width = high - low
     grain = 10 ** np.floor(np.log10(np.fmax(width / 20, 1)))
     grain[-EXACT_LOADS:] = 1
@@ -48,12 +46,12 @@ def load_series(loads: list[DailyLoad], target: Target, calendar: Calendar) -> J
     whole = np.where(unjudged, 0, bounds * grain).clip(-1e18, 1e18).astype(np.int64).tolist()
     return {
         "day_steps": _steps(ordinals - EPOCH_DAY),
-        "value": list(values),
+        "value": values.tolist(),
         **dict(zip(LIMITS, whole, strict=True)),
         "unjudged": _places(unjudged),
         "failed": failed,
-        "warned": [place for place in failed if not sure[place]],
-        "notes": {str(place): note for place, note in enumerate(notes) if note},
+        "warned": [place for place in failed if not loads["is_sure"][place]],
+        "notes": {str(place): note for place, note in compress(enumerate(notes), notes)},
         "inferred": _inferred(ordinals, target, calendar),
     }
 
@@ -127,9 +125,9 @@ def sparkline(loads: Json) -> str:
 
 
 def _inferred(days: Ints, target: Target, calendar: Calendar) -> list[int]:
-    states = target.loads[target.loads[:, INFERRED] == 1]
-    if not len(states):
+    if not np.count_nonzero(target.loads[:, INFERRED]):
         return []
+    states = target.loads[target.loads[:, INFERRED] == 1]
     own = states[:, SLICE] if states[0, SLICE] else calendar.day_numbers(states[:, MODIFIED])
     return _places(np.isin(days, own))
 

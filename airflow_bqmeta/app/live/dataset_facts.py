@@ -1,12 +1,9 @@
 """What only a dataset's own resource tells, such as how far back a recovery can reach."""
 
-from collections.abc import Iterable, Sequence
-from datetime import timedelta
+from collections.abc import Sequence
 
 from airflow_bqmeta.bigquery.catalog import time_travel_hours
 from airflow_bqmeta.bigquery.client import BigQuery
-from airflow_bqmeta.checks.recovery import shorten
-from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.history import DatasetHistory
 from airflow_bqmeta.model.snapshots import DatasetFacts, Snapshot
 from airflow_bqmeta.model.time import WEEK
@@ -28,14 +25,3 @@ def add_facts(
         )
 
     bigquery.map(add, [pair for pair in pairs if pair[0].location and not pair[0].error])
-
-
-def fit_recoveries(bigquery: BigQuery, findings: Iterable[Finding]) -> None:
-    """Fit each recovery to its dataset's time travel, or to the default if that is unreadable."""
-    lost = [f for f in findings if "recovery" in (f.context or {}) and f.ref.table != "*"]
-    datasets = list(dict.fromkeys(f.ref._replace(table="*") for f in lost))
-    read = bigquery.map(lambda dataset: time_travel_hours(bigquery, dataset), datasets)
-    hours = dict(zip(datasets, read, strict=True))
-    for finding in lost:
-        if kept := hours[finding.ref._replace(table="*")]:
-            shorten(finding, timedelta(hours=kept))

@@ -84,9 +84,10 @@ def test_hourly_and_daily_snapshots_agree_on_a_daily_load(states):
 def test_the_profile_ends_with_the_range_that_the_check_used(states):
     findings = evaluated(watch(states, daily(DAYS)))
     ((finding,),), (profile,) = findings.values(), described(findings).values()
-    assert profile.loads[-1].failed == (finding.status is Status.FAIL)
+    last = profile.loads[-1]
+    assert last["failed"] == (finding.status is Status.FAIL)
     if finding.status is Status.OK and finding.expected:
-        assert profile.loads[-1][2:4] == (finding.expected["low"], finding.expected["high"])
+        assert (last["low"], last["high"]) == (finding.expected["low"], finding.expected["high"])
 
 
 @settings(quick, max_examples=40)
@@ -130,6 +131,6 @@ def test_the_profile_names_each_way_to_fill_a_table():
         "view": "unknown",
     }
     shown = found["appended"].loads
-    assert [load.day for load in shown] == [(START + n * DAY).date() for n in range(30, 40)]
-    assert [load.value for load in shown] == [load or 0 for load in loads[30:]]
-    assert [n for n, load in enumerate(shown, 30) if load.failed] == [36, 38]
+    assert shown["day"].tolist() == [(START + n * DAY).toordinal() for n in range(30, 40)]
+    assert shown["value"].tolist() == [load or 0 for load in loads[30:]]
+    assert [n for n, load in enumerate(shown, 30) if load["failed"]] == [36, 38]
