@@ -85,7 +85,8 @@ def test_the_profile_ends_with_the_range_that_the_check_used(states):
     findings = evaluated(watch(states, daily(DAYS)))
     ((finding,),), (profile,) = findings.values(), described(findings).values()
     last = profile.loads[-1]
-    assert last["failed"] == (finding.status is Status.FAIL)
+    if not finding.faults:  # which may be of an earlier day, such as a shard that never came
+        assert last["failed"] == (finding.status is Status.FAIL)
     if finding.status is Status.OK and finding.expected:
         assert (last["low"], last["high"]) == (finding.expected["low"], finding.expected["high"])
 
