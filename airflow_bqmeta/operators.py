@@ -26,6 +26,7 @@ from airflow_bqmeta.model.errors import InputError, ServiceError
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
+    from airflow_bqmeta.checks.dataset_targets import DatasetTargets
     from airflow_bqmeta.policy.arguments import Arguments
 
 __all__ = [
@@ -58,9 +59,10 @@ class BigQueryMetadataSnapshotOperator(RecordingTask):
         from airflow_bqmeta.app.page_writing import PageWriter
 
         with self._recording(context) as session:
-            result = record_snapshot(session)
+            held: list[DatasetTargets] = []
+            result = record_snapshot(session, held)
             self._publish(context, session.policy, result)
-            PageWriter(session).write_history()
+            PageWriter(session).write_history(held)
         raise_for(result.problems)
 
 

@@ -33,6 +33,8 @@ from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.evidence import WorstTables
 from airflow_bqmeta.store.table import explain_fault
 
+MOST_HELD = 10_000  # tables; their histories take about 200 MB
+
 Keep = Callable[[Finding], bool]
 # Is shown each batch. The findings on schemas and views join each target's list at the run's end.
 Observer = Callable[[Sequence[DatasetTargets], Evaluation], None]
@@ -43,11 +45,21 @@ def check(session: Session, plan: Plan, keep: Keep = keep_problems) -> RunResult
     return judge(Reading(session, plan), keep)
 
 
-def record_snapshot(session: Session) -> RunResult:
-    """Record without judging. The findings say only what could not be read or written."""
+def record_snapshot(session: Session, held: list[DatasetTargets] | None = None) -> RunResult:
+    """Record without judging. The findings say only what could not be read or written.
+
+    `held` gains the datasets as the history now has them, unless they are too many to hold.
+    """
     reading = Reading(session, Plan(session.policy, checks=()), Depth.RECORD)
-    result = judge(reading)
+    found: list[DatasetTargets] = []
+    holds = held is not None and reading.table_count <= MOST_HELD
+    result = judge(reading, observer=(lambda batch, _: found.extend(batch)) if holds else None)
     record(reading, result)
+    if held is not None and not result.lacks_history:
+        for target in (target for dataset in found for target in dataset.targets):
+            if target.history and (schema := reading.schemas.recorded.get(target.ref)):
+                target.history.schema = schema
+        held += found
     return result
 
 

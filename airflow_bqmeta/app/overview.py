@@ -98,9 +98,10 @@ def overview_of_history(
     keep: Callable[[Finding], bool],
     file: CsvFile | None = None,
     most_charted: float = float("inf"),
+    held: Sequence[DatasetTargets] = (),
 ) -> Overview:
     """The warehouse as the last snapshot saw it. Raises ServiceError."""
-    latest, result = latest_snapshots(session, plan, file), RunResult(session.now, keep)
+    latest, result = latest_snapshots(session, plan, file, held), RunResult(session.now, keep)
     maker = OverviewMaker(plan, latest.ends, most_charted)
     tally, views, gone, jobs = Tally(plan, result), Views(plan), set(), JobLog()
     sources = Sources(plan.policy)

@@ -52,13 +52,13 @@ class PageWriter:
 
         self._write(made)
 
-    def write_history(self) -> None:
-        """For a task that records, and judges nothing itself."""
+    def write_history(self, held: Sequence[DatasetTargets] = ()) -> None:
+        """For a task that records, and judges nothing itself. `held` saves reading the history."""
 
         def made() -> Overview:
             session = self._session
             plan = Plan(session.policy, accepted=EventLog(session).read().accepted)
-            overview = overview_of_history(session, plan, keep_problems, None, MOST_CHARTED)
+            overview = overview_of_history(session, plan, keep_problems, None, MOST_CHARTED, held)
             overview.at = overview.at or session.now
             return overview
 

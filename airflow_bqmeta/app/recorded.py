@@ -1,6 +1,7 @@
 """Earlier snapshots, from our history or from a CSV file, and the backtest that replays them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from airflow_bqmeta.checks.replay import last_moment, replay
 from airflow_bqmeta.files.csv_history import CsvOptions, read_csv
 from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.model.findings import Finding, RunResult
-from airflow_bqmeta.model.history import last_snapshot
+from airflow_bqmeta.model.history import DatasetHistory, last_snapshot
 from airflow_bqmeta.model.job_log import JobLog, lineage_of
 from airflow_bqmeta.model.snapshots import SnapshotSet
 from airflow_bqmeta.model.time import from_seconds
@@ -58,8 +59,15 @@ def every_snapshot(session: Session, file: CsvFile | None = None) -> Iterator[Sn
     return _with_progress(session, snapshot_sets, total)
 
 
-def latest_snapshots(session: Session, plan: Plan, file: CsvFile | None) -> Latest:
-    """Each dataset as its last snapshot left it."""
+def latest_snapshots(
+    session: Session, plan: Plan, file: CsvFile | None, held: Sequence[DatasetTargets] = ()
+) -> Latest:
+    """Each dataset as its last snapshot left it. `held` is what a snapshot has just recorded."""
+    if held:
+        own = sorted(held, key=lambda dataset: dataset.history.ref)
+        return Latest(
+            session.now, (_as_last_seen(d.history, session.now, plan, d.jobs) for d in own)
+        )
     if not file:
         return Latest(session.now, _stored(session, plan))
     ends, datasets = last_moment(every_snapshot(session, file), plan)
@@ -90,13 +98,22 @@ def _stored(session: Session, plan: Plan) -> Iterator[DatasetTargets]:
                 jobs = JobLog(tables, stored.latest_spans(), lineage_of(tables))
             if policy.skips_dataset(history.project, history.dataset):
                 continue
-            snapshot, times = last_snapshot(history), history.snapshot_times
-            at = from_seconds(int(times[-1])) if len(times) and not history.gone else now
-            yield targets_of(snapshot, history, at, plan, jobs=jobs)
+            yield _as_last_seen(history, now, plan, jobs)
             session.progress("Reading tables", len(history.tables), None)
     except BigQueryError as error:
         why = error.explain("bigquery.tables.getData")
         raise ServiceError(f"{table.ref} could not be read: {why}") from None
+
+
+def _as_last_seen(
+    history: DatasetHistory, now: datetime, plan: Plan, jobs: JobLog | None
+) -> DatasetTargets:
+    history, times = (
+        replace(history, tables=dict(sorted(history.tables.items()))),
+        history.snapshot_times,
+    )
+    at = from_seconds(int(times[-1])) if len(times) and not history.gone else now
+    return targets_of(last_snapshot(history), history, at, plan, jobs=jobs)
 
 
 def run_backtest(

@@ -34,8 +34,8 @@ def run_task(name, project="p", ago=timedelta(), *, judges=True):
     if judges:
         writer.write_run(run_and_tell(session, [], observer=writer.take).result)
     else:
-        record_snapshot(session)
-        writer.write_history()
+        record_snapshot(session, held := [])
+        writer.write_history(held)
     return lambda: StoredPage(name, name, writer.ref, default_connection("p"))
 
 
@@ -56,6 +56,28 @@ def test_a_snapshot_task_alone_has_a_page_but_hides_no_stopped_monitor():
     assert statuses_of(page_of(daily))["p.d.late"] == "fail"
     assert page_of(monitor, daily)["notices"][0].startswith("monitor has stopped")
     assert page_of(monitor)["stale"]
+
+
+def test_a_snapshot_task_reads_the_history_once_and_its_page_is_the_historys(scene, sandbox):
+    scene.table("p.d.altered", 5, NOW - timedelta(days=2), schema={"id": "INT64", "n": "INT64"})
+    for name in ("p.d.dropped", "p.e.dropped", "p.hidden.t"):
+        scene.table(name, 9000, NOW - timedelta(days=9), NOW - timedelta(days=9))
+    for day in (NOW - timedelta(days=back) for back in range(1, 12)):
+        scene.table(f"p.e2.log_{day:%Y%m%d}", 700, day, day)
+    run_task("daily", ago=timedelta(days=1), judges=False)
+    scene.table(f"p.e2.log_{NOW:%Y%m%d}", 3, NOW, NOW)
+    scene.table("p.d.altered", 5, NOW, schema={"id": "INT64"})
+    scene.drop("p.d.dropped")
+    scene.drop("p.e")
+    sandbox.deny("p", "hidden", "bigquery.tables.list")
+    sandbox.reset_counts()
+    task = run_task("daily", judges=False)
+    assert sum("packed_states" in request.sql for request in sandbox.requests) == 1
+    held = page_of(task)
+    assert statuses_of(held)["p.d.altered"] == "warn"
+    rules = policy(LIMIT, projects=["p"], history="p.bqmeta")
+    PageWriter(Session(rules, now=NOW, source="daily")).write_history()
+    assert held == page_of(task)
 
 
 def test_a_project_whose_task_has_stopped_is_not_green():

@@ -85,6 +85,7 @@ class Reading:
         # Only a run that records knows what history it needs before it has seen the tables.
         self._stored = begun(self._histories()) if records else iter(())
         self._snapshots = snapshots = self.tables.read()
+        self.table_count = sum(snapshot.table_count for snapshot in snapshots.values())
         self.twins = twin_datasets(snapshots.values())
         self.has_views = any(s.type == VIEW for own in snapshots.values() for _, s in own.live())
         demands = partial(self.tables.demands_in, *snapshots.values())
@@ -105,8 +106,7 @@ class Reading:
 
     def batches(self) -> Iterator[list[Pair]]:
         """Each dataset's snapshot, with its history from before that."""
-        total = sum(snapshot.table_count for snapshot in self._snapshots.values())
-        datasets = set(self._snapshots)
+        total, datasets = self.table_count, set(self._snapshots)
 
         def needs(_: Pair) -> Needs:
             self._add_jobs()

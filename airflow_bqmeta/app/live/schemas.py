@@ -59,6 +59,7 @@ class SchemaReader:
         self._getting = threading.Lock()  # one region at a time fills the API's rate limit
         self._unread: dict[TableRef, str] = {}  # why
         self.changes: dict[TableRef, list[Change]] = {}  # since each schema was last recorded
+        self.recorded: dict[TableRef, SchemaRecord] = {}  # by this run
         # By project and location, then by the table or newest shard whose columns are wanted.
         self._due: dict[tuple[str, str | None], dict[TableRef, _Postponed]] = defaultdict(dict)
 
@@ -188,6 +189,7 @@ class SchemaReader:
             changes = [*old.past(self._now, changes), *changes]
         record = SchemaRecord(self._now, digest_of(columns), changes)
         target.history.schema, target.schema_is_unread = record, False
+        self.recorded[target.ref] = record
         self._store(target, record, columns)
 
     def _store(self, target: Target, record: SchemaRecord, columns: Columns | None) -> None:
