@@ -78,6 +78,12 @@ def demo():
         yield demo
 
 
+@pytest.fixture
+def page(page):
+    page.set_viewport_size({"width": 1920, "height": 900})  # or Airflow puts our tab under "More"
+    return page
+
+
 def wait_for_runs(demo, dag_id):
     """Gives the states in which they ended."""
 
@@ -192,7 +198,7 @@ def test_a_waiting_sensor_says_what_for_and_its_tab_follows_it(page, demo):
     expect(page.locator("h1")).to_have_text("Waiting for 2 tables")
     Scene(demo.sandbox.url).table("other.d.t", 9)
     expect(page.locator("h1")).to_have_text("Waiting for 1 table")
-    expect(page.locator(".miss")).to_contain_text("Limit6 hours")
+    expect(page.locator(".miss")).to_contain_text("Limit6h")
     assert "Waiting for other.d.u" in demo.home.task_logs("waits")
     Scene(demo.sandbox.url).table("other.d.u", 9)
     expect(page.locator("h1")).to_have_text("Nothing failed")
