@@ -14,7 +14,7 @@ SURFACE = {
         "BigQueryFreshnessCheckOperator": (
             f"{TASK} tables since partition severity by after days max_age shard require_change "
             "warn_after "
-            "sensitivity min_rows"
+            "sensitivity min_rows match"
         ),
         "BigQueryGrowthCheckOperator": (
             f"{TASK} tables since partition severity method days margin direction sensitivity "
@@ -34,10 +34,10 @@ SURFACE = {
     "sensors": {
         "BigQueryFreshnessSensor": (
             f"{TASK} tables since partition by after days shard deferrable max_age "
-            "require_change min_rows"
+            "require_change min_rows match settle"
         ),
         "BigQueryGrowthSensor": (
-            f"{TASK} tables since partition by after days shard deferrable min_rows"
+            f"{TASK} tables since partition by after days shard deferrable min_rows match settle"
         ),
     },
     "triggers": {
