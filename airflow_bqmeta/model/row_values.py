@@ -60,7 +60,7 @@ _MESSAGES = (
     r"Inserted row has wrong column count; Has \d+, expected \d+",
     "Scalar subquery produced more than one element|Array index § is out of bounds",
     "UPDATE/MERGE must match at most one source row for each target row",
-    "(?:UPDATE or DELETE) statement over table <NAME> would affect rows in the streaming buffer",
+    "UPDATE or DELETE statement over table <NAME> would affect rows in the streaming buffer",
     "Cannot query over table '<NAME>' without a filter",
     "Could not serialize access to table <NAME> due to concurrent update",
     "Transaction is aborted due to concurrent update",

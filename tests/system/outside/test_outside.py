@@ -18,7 +18,8 @@ from tests.system.outside.tour import Tour
 pytestmark = pytest.mark.outside
 
 PACKAGE = Path(airflow_bqmeta.__file__).parent
-NOT_FOR_BIGQUERY = ("_sandbox", "_demo", "foreign_history.py")  # the last speaks to SQLite
+# The third speaks to SQLite, and the last holds the words of errors.
+NOT_FOR_BIGQUERY = ("_sandbox", "_demo", "foreign_history.py", "row_values.py")
 
 
 @pytest.fixture(scope="module")
