@@ -18,7 +18,7 @@ from airflow_bqmeta.model.time import DAY
 _HEX = "[0-9a-f]{32}"
 _UUID = "[0-9a-f]{8}(?:[_-][0-9a-f]{4}){3}[_-][0-9a-f]{12}"
 _ANY = ".+"
-_RANDOM = re.compile(f"[a-f][0-9a-f]{{19,}}|{_HEX}|{_UUID}")
+_RANDOM = re.compile(f"(?=[a-f]*[0-9])(?:[a-f][0-9a-f]{{19,}}|{_HEX})|{_UUID}")
 _RECOVERED = re.compile("recovered_(.+)|(.+)_recovered")
 
 BUFFER, TEMPORARY, CACHE = "load buffer", "temporary table", "cache table"

@@ -56,6 +56,8 @@ WHERE place = 1 AND (expires_at IS NULL OR GREATEST(expires_at, event_at) > @exp
     try:
         return iter([*_events(table, sql, policy, since=since, until=until, expired=expired)])
     except BigQueryError as error:
+        if error.is_missing:  # a reader may only assume that the table is there
+            return iter(())
         if error.reason != QUEUED:
             raise
     latest: dict[str, Event] = {}

@@ -236,5 +236,5 @@ def test_one_failed_query_of_partitions_costs_only_its_own_tables(scene, sandbox
     write(scene, "b", "2026-06-10 03:00")
     sandbox.inject("denied", match="INFORMATION_SCHEMA.PARTITIONS")
     rules = policy({"tables": "*", "freshness": {"max_age": "6h"}})
-    notes = gate("freshness", rules, SEVEN, "d.a", "d.b").notes
-    assert any(note.startswith("For 1 table, INFORMATION_SCHEMA.PARTITIONS") for note in notes)
+    findings = gate("freshness", rules, SEVEN, "d.a", "d.b").findings
+    assert ["may have been only an edit" in f.message for f in findings] == [True, False]

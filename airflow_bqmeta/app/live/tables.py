@@ -52,8 +52,8 @@ class TableReader:
             use_api=self._policy.source == "api",
             shard_days={*named, *map(day_number, plan.shard_days(session.now))},
         )
-        needs_expirations = plan.looks_for_missing or EXPIRY in plan.checks
-        may_list = needs_expirations and depth >= Depth.CHECK
+        uses_listing = plan.looks_for_missing or not {EXPIRY, FRESHNESS}.isdisjoint(plan.checks)
+        may_list = uses_listing and depth >= Depth.CHECK
         self._listings_left = MOST_LISTED_BY_A_CHECK if may_list else 0
         self.only_tables: list[str] = []  # the ids, when no other table was read
         self.project_errors: dict[str, str] = {}
