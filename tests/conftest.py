@@ -1,5 +1,6 @@
 """Real servers on loopback, and the CLI pointed at them."""
 
+import gc
 import json
 import os
 
@@ -19,6 +20,7 @@ for name in list(os.environ):  # a developer's own secrets must never be used by
     if name.startswith("BQMETA_") and not name.startswith(("BQMETA_LIVE_", "BQMETA_TEST_")):
         del os.environ[name]
 
+gc.set_threshold(50_000)  # as `bqmeta` itself does
 settings.register_profile(
     "seeded",
     derandomize=True,

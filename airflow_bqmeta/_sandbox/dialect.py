@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import sqlglot
@@ -16,6 +17,12 @@ Node = Any  # sqlglot's base class has changed its name between the releases tha
 
 
 def parse(sql: str) -> Node:
+    """A client sends the same few queries again and again, and a copy is quicker than a parse."""
+    return _parsed(sql).copy()
+
+
+@lru_cache(maxsize=64)
+def _parsed(sql: str) -> Node:
     try:
         statements = [statement for statement in sqlglot.parse(sql, "bigquery") if statement]
     except sqlglot.errors.SqlglotError as error:
