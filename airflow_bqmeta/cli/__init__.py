@@ -1,5 +1,6 @@
 """Private. The `bqmeta` command. It imports no Airflow, but for `demo`."""
 
+import atexit
 import gc
 import os
 import sys
@@ -31,7 +32,7 @@ _IN_OTHER_MODULES = {
 }
 _LEADING_FLAGS = ("--config", "-v", "--verbose", "--debug")
 # The BigQuery client imports these when it finds them. We use none.
-_UNUSED_EXTRAS = ("pandas", "pyarrow", "db_dtypes", "geopandas", "shapely", "pandas_gbq", "tqdm")
+_UNUSED_EXTRAS = ("pandas", "pyarrow", "db_dtypes", "geopandas", "shapely", "pandas_gbq", "tqdm", "google.cloud.bigquery_storage_v1")
 
 
 class _Commands(click.Group):
@@ -90,6 +91,7 @@ def main() -> None:
     # The figures are for a steady run over 3,000 tables on two cores: see benchmarks/scale.py.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would add 11% CPU
     gc.set_threshold(50_000)  # we make next to no cycles, and the search for them would add 15%
+    atexit.register(gc.freeze)  # or Python searches once more as it exits
     if not {"demo", "sandbox"} & set(sys.argv[1:2]):
         for name in _UNUSED_EXTRAS:  # they would add 30% CPU and 66 MB
             sys.modules.setdefault(name, None)  # type: ignore[arg-type]
