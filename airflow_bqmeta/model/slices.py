@@ -160,17 +160,26 @@ class Slices:
                 states[number] = SliceState(
                     0, 0, max(reading.table_modified, known[number].modified)
                 )
-        newest = reading.newest or max((n for n, own in states.items() if own.rows), default=None)
+        newest = [reading.newest] if reading.newest else _newest(self.partitioning.period, states)
         return {
             number: state
             for number, state in sorted(states.items())
             if state != (before := known.get(number))
-            and _is_change(before, state, is_newest=number == newest)
+            and _is_change(before, state, is_newest=number in newest)
         }
 
 
 def by_number(states: States) -> dict[int, SliceState]:
     return {number: SliceState(*own) for number, *own in states[:, [SLICE, *_FIGURES]].tolist()}
+
+
+def _newest(period: Period, states: dict[int, SliceState]) -> list[int]:
+    """The last that is not dated ahead, and the last of those that has more than a trace."""
+    columns = [(number, own.rows, own.modified) for number, own in states.items() if own.rows]
+    numbers, rows, written = np.array(sorted(columns), np.int64).reshape(-1, 3).T
+    is_due = period.starts(numbers) <= written + AHEAD
+    is_full = rows >= TRACE * np.sort(rows)[len(rows) // 2 :][:1].sum()
+    return [*numbers[is_due][-1:].tolist(), *numbers[is_due & is_full][-1:].tolist()]
 
 
 def _is_change(before: SliceState | None, state: SliceState, *, is_newest: bool) -> bool:

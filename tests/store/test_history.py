@@ -257,6 +257,20 @@ def test_of_a_table_that_is_rebuilt_whole_only_the_changed_partitions_are_stored
     assert stored(scene).count(("slice", "t")) == 200 + 2 + 2  # that one, and the newest
 
 
+@pytest.mark.parametrize(("days_ahead", "rows"), [(400, 100), (1, 1)])
+def test_a_rewrite_of_the_newest_partition_is_stored_behind_stray_rows(
+    cli, scene, days_ahead, rows
+):
+    """It is the only sign that the table is still loaded."""
+    sizes = {NOW - n * DAY: 100 for n in range(20)} | {NOW + days_ahead * DAY: rows}
+    for at in (NOW, NOW + HOUR):
+        parts = [{"id": f"{day:%Y%m%d}", "rows": n, "modified": at} for day, n in sizes.items()]
+        scene.table("p.d.t", sum(sizes.values()), at, partitions=parts)
+        cli("snapshot", now=at)
+    ids = Counter(row["partition_id"] for row in scene.query("SELECT * FROM p.bqmeta.partitions"))
+    assert (ids[f"{NOW:%Y%m%d}"], ids[f"{NOW - DAY:%Y%m%d}"]) == (2, 1)
+
+
 def test_of_hourly_shards_only_the_new_ones_are_stored(cli, scene):
     def shard(at):
         return {"name": f"p.d.log_{at:%Y%m%d%H}", "rows": 9, "modified": at, "created": at}
