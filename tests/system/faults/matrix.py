@@ -16,7 +16,7 @@ from airflow_bqmeta._sandbox.slack import render
 from airflow_bqmeta.bigquery import client
 from airflow_bqmeta.bigquery.connection import default_connection
 from airflow_bqmeta.store import table as stored_table
-from tests.app.jobs.scenes import load, query, store
+from tests.app.jobs.scenes import load, query, script, store
 
 NOW = datetime(2026, 6, 10, 9, tzinfo=UTC)
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
@@ -126,7 +126,7 @@ class Warehouse:
         self.set_policy("10m")
 
     def set_policy(self, timeout, *, is_varied=False):
-        """A varied one has lost rows, a lost column, views, loads, lineage and a long reply."""
+        """A varied one has losses of each kind, views, shards, jobs and a long reply."""
         self.is_varied = is_varied
         rules = [*RULES, *(JOBS_AND_VIEWS if is_varied else ())]
         self.cli.policy(*rules, timeout=timeout, **({"lineage": True} if is_varied else {}))
@@ -220,12 +220,21 @@ class Warehouse:
                 {"name": f"p.us.kept_{n}", "modified": OLD, "sql": sql, "refreshed": now}
                 for n in "abc"
             ),
+            # The table behind a view that looks late is read again, and so are its PARTITIONS.
+            {"name": "p.us.view_late", "modified": OLD, "sql": "SELECT id FROM `p.us.same`"},
+            {"name": "p.us.same", "rows": 5, "modified": min(now, NOW - DAY * 0.6)},
+            *([] if is_today else [{"name": "p.old.t", "rows": 5, "modified": OLD}]),
+            *(
+                {"name": f"p.us.log_{day:%Y%m%d}", "rows": 900, "modified": day, "created": day}
+                for day in (NOW - HOUR - back * DAY for back in range(9 * is_today))
+            ),
         ]
         self.scene.tables({"created": OLD, "schema": {"id": "INT64"}, **t} for t in tables)
         error = "bad row" if is_today else None
         store(
             self.scene,
             load("us.loaded", now - 2 * HOUR, error=error, id=f"load_{now:%d}"),
+            script(f"script_{now:%d}", now - HOUR),
             load("us.altered", now - HOUR - MINUTE, id=f"by_hand_{now:%d}")
             | {"user_email": "ana@example.com"},
             query("us.fresh", now - HOUR - MINUTE, "us.stream", id=f"query_{now:%d}")

@@ -16,6 +16,7 @@ PASSING = ["500", "503", "rate_limit", "hang", "cut", "reply_lost", "job_fails"]
 RARE_REQUESTS = (
     *(f"SCHEMA.{view}" for view in ("PARTITIONS", "COLUMNS", "JOBS", "VIEWS", "MATERIALIZED_")),
     *("jobs.getQueryResults", "jobs.list", "tables.list", "datasets.get", "/jobs/by_hand"),
+    *("/datasets/old", "/tables/same", "UNIX_MILLIS(MAX(last_modified_time))"),
     "AS recorded_as",  # the columns before a change
 )
 # Recording has a timeout of its own. So have the reads and writes of `events`, so that a run that
@@ -32,6 +33,7 @@ def prepare(warehouse, run, timeout="10m"):
     expected = {"p.eu.late", "p.eu.long_late"}
     if run == "steady":
         expected |= {"p.us.emptied", "p.us.dropped", "p.us.parted", "p.us.loaded", "p.us.altered"}
+        expected |= {"p.old.*", "p.us.view_late"}
         made = [f"{r.method_id} {r.path} {r.sql}" for r in clean.requests]
         assert [kind for kind in RARE_REQUESTS if not any(kind in own for own in made)] == []
         assert clean.statuses["p.us.view_a", "freshness"] == "ok"
@@ -116,9 +118,10 @@ def test_a_fault_that_wins_misleads_nobody_and_the_next_run_recovers(
 def settled(run, hit):
     """What the fault hid is missing from the history, so learning may differ by that one state.
 
-    A schema is compared only from the run after the one that first recorded it.
+    A schema is compared only from the run after the one that first recorded it. A run that
+    cannot read the history does not know that a family is new, and records only its newest shards.
     """
-    alike = {("schema", "skipped"), ("growth", "learning")}
+    alike = {("schema", "skipped"), ("growth", "learning"), ("freshness", "learning")}
     return {
         (table, check): "ok"
         if (check, status) in alike and (check == "schema" or hit.admits_blindness_to(table))
