@@ -34,6 +34,7 @@ HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 POLICY = """\
 projects: [acme]
 timezone: Asia/Tokyo
+lineage: false  # the other emulator's JOBS view lacks columns that BigQuery documents
 rules:
   - {tables: raw.deadline, freshness: {by: "12:00"}}
   - {tables: raw.banded, growth: {method: band, days: 5, margin: 0.01}}

@@ -105,6 +105,7 @@ class Account(NamedTuple):
 
     @classmethod
     def from_json(cls, item: dict[str, Any]) -> Account:
+        item = {key: value for key, value in item.items() if value is not None}
         ending = item.get("written_off")
         return cls(
             int(item.get("start", 0)),
