@@ -29,7 +29,7 @@ from scale_warehouse import LAST_RECORDED_HOUR, PROJECT, Warehouse
 from airflow_bqmeta._sandbox.scene import Scene
 
 RUNS_A_MONTH, DOLLARS_A_TIB = 730, 6.25
-LATENCY = 0.5  # long enough that requests which are made together overlap
+LATENCY = 0.3  # long enough that requests which are made together overlap
 TBLMONIT = f"""\
 [[FlexProject]]
 ID = "{PROJECT}"
@@ -45,9 +45,7 @@ Runs = Iterator[tuple[str, Run]]
 def hourly_runs(sandbox: TimedSandbox, warehouse: Warehouse, hours: Iterator[datetime]) -> Runs:
     for name in ("`run`, the day's first", "`run`"):
         now = next(hours)
-        sandbox.latency = LATENCY
-        run, sandbox.latency = run_bqmeta(sandbox, now, "run"), 0
-        yield name, require_right_answer(run, warehouse)
+        yield name, require_right_answer(run_bqmeta(sandbox, now, "run"), warehouse)
     yield "`check` of one table", run_bqmeta(sandbox, now, "check", "--tables", min(warehouse.late))
 
 
@@ -96,6 +94,7 @@ def built(sandbox: TimedSandbox, tables: int, partitioned: int = 0) -> Warehouse
     datasets = max(tables // 100, min(tables // 50, 60))
     warehouse = Warehouse(Scene(sandbox.url), tables, datasets, partitioned=partitioned)
     warehouse.build()
+    sandbox.latency = LATENCY
     return warehouse
 
 

@@ -61,7 +61,7 @@ class BusyWarehouse:
         self._inputs = {}
         for name in written[first:]:  # an input of the same hour would come after it at times
             near = [s for s in sources if self._at(s) == self._at(name) and hours[s] != hours[name]]
-            self._inputs[name] = self._random.sample(near, INPUTS)
+            self._inputs[name] = self._random.sample(near, min(INPUTS, len(near)))
         self._read = [self._random.sample(names, len(names) // 20) for _ in range(READERS)]
 
     def advance(self, hour: int) -> datetime:

@@ -32,7 +32,16 @@ _IN_OTHER_MODULES = {
 }
 _LEADING_FLAGS = ("--config", "-v", "--verbose", "--debug")
 # The BigQuery client imports these when it finds them. We use none.
-_UNUSED_EXTRAS = ("pandas", "pyarrow", "db_dtypes", "geopandas", "shapely", "pandas_gbq", "tqdm", "google.cloud.bigquery_storage_v1")
+_UNUSED_EXTRAS = (
+    "pandas",
+    "pyarrow",
+    "db_dtypes",
+    "geopandas",
+    "shapely",
+    "pandas_gbq",
+    "tqdm",
+    "google.cloud.bigquery_storage_v1",
+)
 
 
 class _Commands(click.Group):
