@@ -89,6 +89,7 @@ def judge(
                 tally.add(dataset, evaluation, now)
             if views:
                 views.add(dataset, evaluation)
+        del datasets, evaluation  # or they are held beside the next batch
 
     for project in sorted(tables.empty_projects):
         tally.could_not_read(TableRef(project), NOTHING_VISIBLE, now)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import partial
 from itertools import islice
 from operator import call
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -175,10 +174,15 @@ class BigQuery:
         waiting = self.limited(timedelta(seconds=max(seconds, 0)))
         body = _request(sql, location, parameters, is_capped=is_capped)
         page = self.retrying(lambda: self._first_page(body, waiting.deadline))
-        while token := page.get("pageToken"):
-            following = begin(partial(self._results, page, {"pageToken": token}))
-            yield from _cells(page)
-            page = following.result()
+        # One thread reads every page, since each thread keeps the memory that it has freed.
+        pool = ThreadPoolExecutor(1, "bqmeta")
+        try:
+            while token := page.get("pageToken"):
+                following = pool.submit(self._results, page, {"pageToken": token})
+                yield from _cells(page)
+                page = following.result()
+        finally:
+            pool.shutdown(wait=False)
         yield from _cells(page)
 
     def rows(self, table: TableRef) -> Iterator[list[Any]]:
