@@ -1,6 +1,6 @@
 """What each interface costs the client and the bill. See docs/reference/figures.md.
 
-python benchmarks/scale.py [PART ...] [--tables N] [--beside OTHER_CHECKOUT]
+python benchmarks/scale.py [PART ...] [--tables N]
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
 
 from scale_bqmeta import (
     COSTS,
@@ -122,13 +121,10 @@ def measure_busy(tables: int) -> None:
     report(f"{tables:,} tables, with partitions, views, built tables and jobs", runs)
 
 
-def measure_runs(tables: int, beside: Path | None) -> None:
+def measure_runs(tables: int) -> None:
     with TimedSandbox() as sandbox:
         warehouse = built(sandbox, tables)
-        runs = dict(hourly_runs(sandbox, warehouse, hours := hours_of(warehouse)))
-        if beside:
-            other = run_bqmeta(sandbox, next(hours), "run", rules="name: other\n", checkout=beside)
-            runs["`run`, in the other checkout"] = require_right_answer(other, warehouse)
+        runs = dict(hourly_runs(sandbox, warehouse, hours_of(warehouse)))
     report(f"{tables:,} tables", runs)
 
 
@@ -138,12 +134,11 @@ def main() -> None:
         "busy": (measure_busy, 3000),
         "files": (measure_files, 30, 300),
         "pages": (measure_pages, 100, 3000),
-        "large": (lambda tables: measure_runs(tables, arguments.beside), 100_000),
+        "large": (measure_runs, 100_000),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--tables", type=int, nargs="+", help="in place of each part's sizes")
-    parser.add_argument("--beside", type=Path, metavar="OTHER_CHECKOUT", help="for `large`")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)!r}")

@@ -22,6 +22,7 @@ from airflow_bqmeta._sandbox.slack import SlackStandIn
 
 # The sandbox is far slower than BigQuery at a large query, and shares the machine.
 POLICY = f"projects: [{PROJECT}]\ntimezone: {TODAY.tzinfo}\ntimeout: 2h\n"
+MOST_FALSE = 1 / 20_000  # of the tables; the loads have noise, so a few may look wrong
 COSTS = ("Requests", "In series", "CPU", "Peak memory", "Billed")
 
 
@@ -75,14 +76,11 @@ def home() -> tuple[Path, str]:
     return Path(folder), stack.enter_context(SlackStandIn()).webhook_url
 
 
-def run_program(
-    sandbox: TimedSandbox, *command: object, rules: str = "", checkout: Path | None = None
-) -> Run:
+def run_program(sandbox: TimedSandbox, *command: object, rules: str = "") -> Run:
     sandbox.reset_counts()
     folder, webhook = home()
     (folder / "bqmeta.yaml").write_text(POLICY + rules)
     env = {"BIGQUERY_EMULATOR_HOST": sandbox.url, "BQMETA_SLACK_WEBHOOK_URL": webhook}
-    env |= {"PYTHONPATH": str(checkout.resolve())} if checkout else {}
     usage = measure(command, folder, env)
     if usage.exit_code not in (0, 1) or "Traceback" in usage.stderr:
         raise SystemExit(f"{command} failed:\n{usage.stdout[:2000]}{usage.stderr}")
@@ -103,11 +101,16 @@ def run_task(sandbox: TimedSandbox, now: datetime, *arguments: str) -> Run:
 
 
 def require_right_answer(run: Run, warehouse: Warehouse) -> Run:
-    """A fast run counts only if it judged every table, and its errors are the late ones."""
+    """A fast run counts only if it judged every table, and called just the late ones late."""
     findings, summary = run.printed["findings"], run.printed["summary"]
-    found = {f["table"] for f in findings if f["severity"] == "error" and f["check"] != "load"}
-    if found != warehouse.late or summary["tables"] < warehouse.tables or summary["learning"]:
-        unknown = [f["message"] for f in findings if f["status"] == "unknown"]
-        wrong = sorted(found ^ warehouse.late)
-        raise SystemExit(f"Wrong findings: {summary}, {wrong[:5]}, {unknown[:5]}")
+    errors = [f for f in findings if f["severity"] == "error"]
+    late = {f["table"] for f in errors if f["check"] == "freshness"}
+    false = [f"{f['table']} {f['message']}" for f in errors if f["table"] not in warehouse.late]
+    is_whole = summary["tables"] >= warehouse.tables and not summary["learning"]
+    if late != warehouse.late or not is_whole or len(false) > MOST_FALSE * warehouse.tables:
+        raise SystemExit(
+            f"Wrong findings: {summary}, {sorted(late ^ warehouse.late)[:5]}, {false[:5]}"
+        )
+    for message in false:
+        print(f"A false alarm: {message}")
     return run
