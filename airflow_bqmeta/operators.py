@@ -184,7 +184,8 @@ class _CheckOperator(Gate):
         from airflow_bqmeta.app.event_log import EventLog
         from airflow_bqmeta.app.gates import check_gate
         from airflow_bqmeta.app.live.reading import Reading
-        from airflow_bqmeta.model.findings import Status, outcome
+        from airflow_bqmeta.model.findings import Status
+        from airflow_bqmeta.model.results import outcome
         from airflow_bqmeta.policy.plan import Plan
         from airflow_bqmeta.report.muted import no_mute, with_mark
 

@@ -29,8 +29,9 @@ from airflow_bqmeta.incidents.incident import WATCHDOG
 from airflow_bqmeta.incidents.loading import load_state
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import Finding, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.policy.document import read_policy
 
 START, HOUR = datetime(2026, 6, 1, tzinfo=UTC), timedelta(hours=1)

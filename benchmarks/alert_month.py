@@ -22,7 +22,7 @@ from airflow_bqmeta._sandbox.slack import SlackStandIn, render
 from airflow_bqmeta.checks.evaluate import evaluate
 from airflow_bqmeta.checks.replay import moments
 from airflow_bqmeta.destinations.slack import Slack
-from airflow_bqmeta.model.findings import RunResult, keep_all
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.plan import Plan
 

@@ -22,8 +22,9 @@ from airflow_bqmeta.incidents.addresses import address_of
 from airflow_bqmeta.incidents.incident import Ending
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import Cause, Finding, Grade, Origin, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Cause, Finding, Grade, Origin, Status
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.patterns import Pattern
 from benchmarks.alert_faults import HOUR, START, Killed, MemoryLog, tell

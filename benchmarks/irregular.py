@@ -18,7 +18,8 @@ from itertools import accumulate, chain
 from statistics import median
 
 from airflow_bqmeta.checks.replay import replay
-from airflow_bqmeta.model.findings import Finding, RunResult, Status
+from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.plan import Plan

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from airflow_bqmeta.checks.replay import replay
-from airflow_bqmeta.model.findings import Finding, RunResult
+from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.plan import Plan

@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from airflow_bqmeta.checks.replay import moments, replay
-from airflow_bqmeta.model.findings import RunResult, keep_all
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.model.snapshots import SnapshotSet, TableState, fold
 from airflow_bqmeta.policy.demands import GateArguments
 from airflow_bqmeta.policy.document import read_policy

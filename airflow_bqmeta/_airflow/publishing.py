@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_bqmeta._airflow.results import EVIDENCE_KEY, FINDINGS_KEY
-from airflow_bqmeta.model.findings import RunResult
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.report.muted import MuteFor, counts_of, json_with_mark, with_mark
 from airflow_bqmeta.report.text import findings_text, summary_line
 

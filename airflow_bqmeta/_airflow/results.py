@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 from airflow.providers.common.compat.sdk import AirflowException, AirflowFailException
 
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.model.findings import Finding, Status, outcome
+from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.model.results import outcome
 from airflow_bqmeta.model.wording import count
 
 E = TypeVar("E", bound=BaseException)

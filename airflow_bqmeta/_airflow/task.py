@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
     from airflow_bqmeta.app.session import Session
-    from airflow_bqmeta.model.findings import Finding, RunResult
+    from airflow_bqmeta.model.findings import Finding
+    from airflow_bqmeta.model.results import RunResult
     from airflow_bqmeta.policy.arguments import Arguments
     from airflow_bqmeta.policy.policy import Policy
     from airflow_bqmeta.report.muted import MuteFor

@@ -29,8 +29,9 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.bigquery.connection import Connection, emulator_connection
 from airflow_bqmeta.destinations.slack import Slack
 from airflow_bqmeta.files.csv_history import CsvOptions
-from airflow_bqmeta.model.findings import Finding, keep_all
+from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import keep_all
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.policy.document import read_policy
 from airflow_bqmeta.policy.patterns import Pattern

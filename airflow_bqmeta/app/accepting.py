@@ -9,17 +9,10 @@ from airflow_bqmeta.app.event_log import EventLog
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.incidents.incident import Decision
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.model.findings import (
-    ACCESS,
-    HISTORY,
-    POLICY,
-    Cause,
-    Finding,
-    RunResult,
-    keep_all,
-)
+from airflow_bqmeta.model.findings import ACCESS, HISTORY, POLICY, Cause, Finding
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.model.shards import family_name
 from airflow_bqmeta.model.time import to_seconds
 from airflow_bqmeta.policy.patterns import Pattern

@@ -13,7 +13,8 @@ from airflow_bqmeta.incidents.mutes import LONGEST_MUTE, Mute
 from airflow_bqmeta.incidents.record import Record
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import InputError, ServiceError, suggest
-from airflow_bqmeta.model.findings import ACCESS, PRESENCE, keep_all
+from airflow_bqmeta.model.findings import ACCESS, PRESENCE
+from airflow_bqmeta.model.results import keep_all
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.document import amended
 from airflow_bqmeta.policy.patterns import Pattern, name_in

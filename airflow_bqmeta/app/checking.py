@@ -22,12 +22,11 @@ from airflow_bqmeta.model.findings import (
     GROWTH,
     HISTORY,
     Finding,
-    RunResult,
     Status,
     could_not_check,
-    keep_problems,
 )
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_problems
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.report.evidence import WorstTables

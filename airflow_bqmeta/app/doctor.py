@@ -28,14 +28,13 @@ from airflow_bqmeta.model.findings import (
     POLICY,
     PRESENCE,
     Finding,
-    RunResult,
     Status,
     could_not_check,
-    keep_all,
 )
 from airflow_bqmeta.model.job_log import WITHOUT_JOBS
 from airflow_bqmeta.model.json_types import Json
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import by_tool, count, listed, moment

@@ -17,12 +17,11 @@ from airflow_bqmeta.model.findings import (
     GROWTH,
     POLICY,
     Finding,
-    RunResult,
     StartingCount,
     Status,
-    keep_first,
 )
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_first
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.model.time import EPOCH
 from airflow_bqmeta.policy.demands import GateArguments, Wait

@@ -19,8 +19,8 @@ from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
 from airflow_bqmeta.model.time import ONE_DAY
 from airflow_bqmeta.model.wording import listed
 from airflow_bqmeta.store.rows import imported_rows
-from airflow_bqmeta.store.stream import recorded_reads, recorded_spans, undated_tables
 from airflow_bqmeta.store.table import RowBatch
+from airflow_bqmeta.store.times import recorded_reads, recorded_spans, undated_tables
 
 log = logging.getLogger(__name__)
 

@@ -21,10 +21,11 @@ from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.lineage.causes import add_lineage
 from airflow_bqmeta.lineage.reach import Graph
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import ACCESS, Finding, RunResult, could_not_check, keep_problems
+from airflow_bqmeta.model.findings import ACCESS, Finding, could_not_check
 from airflow_bqmeta.model.history import MOST_AGE, allowed_age
 from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_problems
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.model.wording import moment
 from airflow_bqmeta.policy.plan import Plan

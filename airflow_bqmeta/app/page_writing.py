@@ -9,8 +9,8 @@ from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.checks.dataset_targets import DatasetTargets
 from airflow_bqmeta.checks.evaluate import Evaluation
 from airflow_bqmeta.incidents.addresses import fingerprint
-from airflow_bqmeta.model.findings import RunResult, keep_problems
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_problems
 from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.policy.policy import Policy
 from airflow_bqmeta.report.overview import Overview

@@ -1,4 +1,4 @@
-"""Loads a policy, or tblmonit's files, from wherever the user keeps them."""
+"""Loads a policy, or tblmonit's table list, from wherever the user keeps it."""
 
 import logging
 import os
@@ -7,14 +7,11 @@ from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
-
-import yaml
 
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import Connection
 from airflow_bqmeta.bigquery.errors import BigQueryError
-from airflow_bqmeta.model.errors import InputError, ServiceError, suggest
+from airflow_bqmeta.model.errors import InputError, ServiceError
 from airflow_bqmeta.policy.dbt.model import Manifest
 from airflow_bqmeta.policy.document import amended, read_policy, with_history
 from airflow_bqmeta.policy.policy import Policy
@@ -22,17 +19,12 @@ from airflow_bqmeta.policy.starter import SCHEMA_NAME
 from airflow_bqmeta.policy.tblmonit.model import TableList
 from airflow_bqmeta.policy.tblmonit.parse import MAX_BYTES as MAX_LIST_BYTES
 from airflow_bqmeta.policy.tblmonit.parse import parse_table_list
-from airflow_bqmeta.policy.values import parse_zone_name
 from airflow_bqmeta.policy.yaml_file import MAX_BYTES, parse_policy
 from airflow_bqmeta.store.snapshots import SNAPSHOTS
 
 Config = str | PathLike[str] | Mapping[str, Any]
 
 log = logging.getLogger(__name__)
-
-SYSTEM_ZONE = Path("/etc/localtime")
-_SETTINGS_NAMES = (".tblmonit.yaml", ".tblmonit.yml", ".tblmonit.json")
-_MAX_SETTINGS_BYTES = 10_000
 
 
 def load_policy(config: Config, timezone: str | None = None) -> Policy:
@@ -41,7 +33,6 @@ def load_policy(config: Config, timezone: str | None = None) -> Policy:
         return with_manifests(read_policy(config), Path())
     path = Path(config)
     if path.suffix.lower() == ".toml":
-        from airflow_bqmeta.app.policies import load_table_list
         from airflow_bqmeta.policy.tblmonit.convert import policy_of
 
         return policy_of(load_table_list(path), timezone)
@@ -97,55 +88,6 @@ def load_table_list(path: Path) -> TableList:
     for warning in tables.warnings:
         log.warning("%s", warning)
     return tables
-
-
-def load_zone(settings: Path | None) -> ZoneInfo:
-    """From the settings file, or else the system's, whose `key` may be None."""
-    usual = (Path(os.path.expanduser(f"~/{name}")) for name in _SETTINGS_NAMES)
-    settings = settings or next(filter(Path.is_file, usual), None)
-    if settings and (name := _zone_name(settings)) and name != "Local":
-        return _zone(name, f"{settings}: timeZone")
-    if "TZ" in os.environ:
-        name = os.environ["TZ"].removeprefix(":") or "UTC"
-        return _zone_file(Path(name)) if name.startswith("/") else _zone(name, "The variable TZ")
-    return _zone_file(SYSTEM_ZONE) if SYSTEM_ZONE.exists() else ZoneInfo("UTC")
-
-
-def _zone_name(path: Path) -> str | None:
-    content = read_small_file(path, _MAX_SETTINGS_BYTES)
-    try:
-        given = yaml.load(content, yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError):
-        given = None
-    if (
-        len(content) > _MAX_SETTINGS_BYTES
-        or not isinstance(given, dict)
-        or not all(isinstance(value, str) for value in given.values())
-    ):
-        raise InputError(
-            f"{path}: here --config is tblmonit's settings file, with the one line "
-            "'timeZone: Asia/Tokyo'. Give the table list as the argument."
-        )
-    for key in given:
-        if key.lower() != "timezone":
-            raise InputError(f"{path}: Unknown key {key!r}. {suggest(key, ['timeZone'])}")
-    return next(iter(given.values()), None)
-
-
-def _zone(name: str, place: str) -> ZoneInfo:
-    try:
-        return parse_zone_name(name)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
-def _zone_file(path: Path) -> ZoneInfo:
-    name = str(path.resolve()).partition("/zoneinfo/")[2]
-    try:
-        with path.open("rb") as file:
-            return ZoneInfo.from_file(file, key=name or None)
-    except (OSError, ValueError):
-        raise InputError(f"{path} is not a time zone file. Give one with --timezone.") from None
 
 
 def read_small_file(path: Path, limit: int, if_missing: str = "Check its path.") -> bytes:

@@ -13,9 +13,10 @@ from airflow_bqmeta.checks.dataset_targets import DatasetTargets, targets_of
 from airflow_bqmeta.checks.replay import last_moment, replay
 from airflow_bqmeta.files.csv_history import CsvOptions, read_csv
 from airflow_bqmeta.model.errors import InputError, ServiceError
-from airflow_bqmeta.model.findings import Finding, RunResult
+from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.history import DatasetHistory, last_snapshot
 from airflow_bqmeta.model.job_log import JobLog, lineage_of
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.snapshots import SnapshotSet
 from airflow_bqmeta.model.time import from_seconds
 from airflow_bqmeta.policy.plan import Plan

@@ -3,8 +3,8 @@
 from datetime import timedelta
 from functools import partial
 
-from airflow_bqmeta.bigquery.catalog import hours_to_copy
 from airflow_bqmeta.bigquery.client import BigQuery
+from airflow_bqmeta.bigquery.datasets import hours_to_copy
 from airflow_bqmeta.checks.evaluate import Evaluation
 from airflow_bqmeta.checks.recovery import shorten
 from airflow_bqmeta.model.findings import Cause, Finding

@@ -16,15 +16,8 @@ from airflow_bqmeta.incidents.evidence import Evidence, keeping
 from airflow_bqmeta.incidents.incident import WATCHDOG
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import (
-    ACCESS,
-    CHECK_NAMES,
-    HISTORY,
-    Finding,
-    RunResult,
-    could_not_check,
-    keep_problems,
-)
+from airflow_bqmeta.model.findings import ACCESS, CHECK_NAMES, HISTORY, Finding, could_not_check
+from airflow_bqmeta.model.results import RunResult, keep_problems
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.plan import Plan
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from airflow_bqmeta.bigquery.catalog import list_datasets
 from airflow_bqmeta.bigquery.client import BigQuery
 from airflow_bqmeta.bigquery.connection import Connection, default_connection
+from airflow_bqmeta.bigquery.datasets import list_datasets
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.model.snapshots import Snapshot
 from airflow_bqmeta.policy.document import with_history

@@ -7,19 +7,11 @@ from airflow_bqmeta.app.checking import judge
 from airflow_bqmeta.app.live.reading import Reading
 from airflow_bqmeta.app.live.tables import NOTHING_VISIBLE, Depth
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.bigquery.catalog import probe_dataset
+from airflow_bqmeta.bigquery.datasets import probe_dataset
 from airflow_bqmeta.bigquery.tables import list_tables
-from airflow_bqmeta.model.findings import (
-    ACCESS,
-    PRESENCE,
-    Cause,
-    Finding,
-    RunResult,
-    Status,
-    could_not_check,
-    keep_all,
-)
+from airflow_bqmeta.model.findings import ACCESS, PRESENCE, Cause, Finding, Status, could_not_check
 from airflow_bqmeta.model.names import DATASET_ID, TableRef
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.model.snapshots import TABLE, Snapshot
 from airflow_bqmeta.policy.tblmonit.expand import expand
 from airflow_bqmeta.policy.tblmonit.model import Dataset, ListedTable, TableList

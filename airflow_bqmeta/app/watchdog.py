@@ -12,10 +12,11 @@ from airflow_bqmeta.destinations.protocol import Destination
 from airflow_bqmeta.incidents.evidence import Evidence
 from airflow_bqmeta.incidents.incident import WATCHDOG
 from airflow_bqmeta.model.errors import ServiceError
-from airflow_bqmeta.model.findings import Finding, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.model.wording import duration, moment
 from airflow_bqmeta.store.snapshots import SNAPSHOTS
-from airflow_bqmeta.store.stream import latest_snapshot_times
+from airflow_bqmeta.store.times import latest_snapshot_times
 
 LOOK_BACK = timedelta(days=7)  # past the limit, only to say when the last one was
 _ADVICE = "its tables are going unchecked, so look at the scheduler and the monitoring DAG"

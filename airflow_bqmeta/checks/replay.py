@@ -15,7 +15,7 @@ from airflow_bqmeta.checks.views.check import Views
 from airflow_bqmeta.lineage.causes import name_causes
 from airflow_bqmeta.lineage.graph import built_from
 from airflow_bqmeta.model.batches import batches
-from airflow_bqmeta.model.findings import RunResult, Status
+from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.gathering import gathered
 from airflow_bqmeta.model.history import (
     DatasetHistory,
@@ -26,6 +26,7 @@ from airflow_bqmeta.model.history import (
 )
 from airflow_bqmeta.model.job_log import JobLog, with_jobs
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.snapshots import Snapshot, SnapshotSet
 from airflow_bqmeta.model.states import COLUMNS
 from airflow_bqmeta.model.time import HOUR, to_seconds

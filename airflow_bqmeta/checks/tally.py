@@ -22,13 +22,12 @@ from airflow_bqmeta.model.findings import (
     PRESENCE,
     VIEW_CHECK,
     Finding,
-    RunResult,
     Status,
     could_not_check,
-    outcome,
 )
 from airflow_bqmeta.model.job_log import JobLog
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, outcome
 from airflow_bqmeta.model.shards import is_family, stem_of
 from airflow_bqmeta.model.snapshots import DatasetFacts, Snapshot
 from airflow_bqmeta.model.wording import count

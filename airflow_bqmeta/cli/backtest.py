@@ -19,7 +19,7 @@ from airflow_bqmeta.cli.options import (
 from airflow_bqmeta.cli.progress import progress_lines
 from airflow_bqmeta.cli.results import print_json
 from airflow_bqmeta.files.csv_history import CsvOptions
-from airflow_bqmeta.model.findings import keep_all, keep_problems
+from airflow_bqmeta.model.results import keep_all, keep_problems
 
 
 @click.command()

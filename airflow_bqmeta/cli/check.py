@@ -16,7 +16,7 @@ from airflow_bqmeta.cli.options import (
 )
 from airflow_bqmeta.cli.results import exit_code, print_result, print_with_mutes
 from airflow_bqmeta.incidents.state import AlertState
-from airflow_bqmeta.model.findings import keep_all, keep_problems
+from airflow_bqmeta.model.results import keep_all, keep_problems
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.arguments import Arguments
 from airflow_bqmeta.policy.demands import GateArguments

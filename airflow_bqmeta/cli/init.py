@@ -6,7 +6,8 @@ from dataclasses import replace
 import click
 
 from airflow_bqmeta.app.live.tables import Depth, TableReader
-from airflow_bqmeta.app.policies import find_manifest, load_zone, policy_schema
+from airflow_bqmeta.app.policies import find_manifest, policy_schema
+from airflow_bqmeta.app.zones import load_zone
 from airflow_bqmeta.cli import EXIT_UNKNOWN
 from airflow_bqmeta.cli.options import DEFAULT_CONFIG, Options, common_options
 from airflow_bqmeta.cli.results import print_json

@@ -10,7 +10,8 @@ import click
 from airflow_bqmeta.cli import EXIT_FAILED, EXIT_UNKNOWN
 from airflow_bqmeta.cli.options import Options
 from airflow_bqmeta.incidents.state import AlertState
-from airflow_bqmeta.model.findings import Finding, RunResult, Status, outcome
+from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.model.results import RunResult, outcome
 from airflow_bqmeta.report.muted import json_with_mark, with_mark
 
 

@@ -20,7 +20,7 @@ from airflow_bqmeta.cli.options import (
 from airflow_bqmeta.cli.results import exit_code, print_with_mutes
 from airflow_bqmeta.destinations.environment import from_environment
 from airflow_bqmeta.destinations.protocol import Destination
-from airflow_bqmeta.model.findings import keep_all, keep_problems
+from airflow_bqmeta.model.results import keep_all, keep_problems
 from airflow_bqmeta.model.wording import count
 from airflow_bqmeta.policy.patterns import Pattern
 

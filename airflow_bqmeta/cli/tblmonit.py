@@ -10,9 +10,10 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from airflow_bqmeta.app.policies import load_table_list, load_zone
+from airflow_bqmeta.app.policies import load_table_list
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.app.tblmonit import check_list, expand_list
+from airflow_bqmeta.app.zones import load_zone
 from airflow_bqmeta.cli import EXIT_FAILED, EXIT_UNKNOWN
 from airflow_bqmeta.cli.options import Command, format_option
 from airflow_bqmeta.cli.progress import log_to_stderr, progress_bars

@@ -42,9 +42,10 @@ from airflow_bqmeta.destinations.message import Draft, Message, literal
 from airflow_bqmeta.destinations.protocol import DigestContext
 from airflow_bqmeta.incidents.incident import FLAP_WINDOW
 from airflow_bqmeta.incidents.news import Digest, IncidentUpdate
-from airflow_bqmeta.model.findings import ACCESS, Cause, Finding, RunResult
+from airflow_bqmeta.model.findings import ACCESS, Cause, Finding
 from airflow_bqmeta.model.job_log import WITHOUT_JOBS
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.wording import by_tool, count, duration, moment
 
 MOST_REPLIES = 8

@@ -13,8 +13,9 @@ from airflow_bqmeta.incidents.incident import WATCHDOG
 from airflow_bqmeta.incidents.news import Digest
 from airflow_bqmeta.lineage.reach import Graph
 from airflow_bqmeta.model.counts import Counts
-from airflow_bqmeta.model.findings import Cause, RunResult, Status
+from airflow_bqmeta.model.findings import Cause, Status
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.wording import count, reach_in_words
 
 MANY = 5  # this many faults of one kind probably have one cause

@@ -9,7 +9,7 @@ from airflow_bqmeta.incidents.addresses import Addressee
 from airflow_bqmeta.incidents.daily import DailyRun
 from airflow_bqmeta.incidents.news import Digest
 from airflow_bqmeta.incidents.posts import Post
-from airflow_bqmeta.model.findings import RunResult
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.policy.policy import Policy
 
 Senders = Mapping[str, Callable[[], None]]  # by the name of the place that each one sends to

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from airflow_bqmeta.incidents.incident import Incident, Key
-from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding, RunResult
+from airflow_bqmeta.model.findings import FRESHNESS, GROWTH, Cause, Finding
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult
 
 
 class Evidence:

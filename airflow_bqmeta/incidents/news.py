@@ -23,8 +23,9 @@ from airflow_bqmeta.incidents.incident import NOTICES, SAID_ONCE, WATCHDOG, Endi
 from airflow_bqmeta.incidents.posts import Post
 from airflow_bqmeta.incidents.state import AlertState
 from airflow_bqmeta.incidents.told import DAILY, NEVER, NOW
-from airflow_bqmeta.model.findings import Cause, Finding, RunResult
+from airflow_bqmeta.model.findings import Cause, Finding
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult
 
 Place = tuple[str, str]  # a group and an address
 

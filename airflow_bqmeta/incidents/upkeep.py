@@ -8,7 +8,8 @@ from airflow_bqmeta.incidents.daily import DailyRun, last_summary_time
 from airflow_bqmeta.incidents.events import CLOCK_SKEW, MEMORY, Event, EventKind, subject_of
 from airflow_bqmeta.incidents.incident import Incident
 from airflow_bqmeta.incidents.state import AlertState
-from airflow_bqmeta.model.findings import ACCESS, RunResult
+from airflow_bqmeta.model.findings import ACCESS
+from airflow_bqmeta.model.results import RunResult
 
 
 def keep_up(state: AlertState, destinations: Sequence[Addressee]) -> Iterator[Event]:

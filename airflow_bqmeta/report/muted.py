@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.counts import Counts
-from airflow_bqmeta.model.findings import Finding, RunResult
+from airflow_bqmeta.model.findings import Finding
 from airflow_bqmeta.model.json_types import Json
+from airflow_bqmeta.model.results import RunResult
 
 MuteFor = Callable[[Finding], Mute | None]
 

@@ -10,7 +10,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from airflow_bqmeta.model.findings import Finding, RunResult, Status
+from airflow_bqmeta.model.findings import Finding, Status
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.wording import count, reach_in_words
 
 NARROWEST_SENTENCE = 44  # with fewer columns left for it, a sentence goes under its row

@@ -17,8 +17,9 @@ from airflow_bqmeta.dag_factory import monitoring_dag
 from airflow_bqmeta.destinations.task_messages import failure_message
 from airflow_bqmeta.incidents.mutes import Mute
 from airflow_bqmeta.model.errors import InputError
-from airflow_bqmeta.model.findings import Finding, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.notifications import SlackFailureNotifier, sla_alert
 from airflow_bqmeta.operators import BigQueryFreshnessCheckOperator as Freshness
 from airflow_bqmeta.operators import BigQueryGrowthCheckOperator as Growth

@@ -10,7 +10,8 @@ from airflow_bqmeta.app.recorded import run_backtest
 from airflow_bqmeta.app.session import Session
 from airflow_bqmeta.files.csv_history import CsvOptions
 from airflow_bqmeta.files.export import write_csv
-from airflow_bqmeta.model.findings import Status, keep_all
+from airflow_bqmeta.model.findings import Status
+from airflow_bqmeta.model.results import keep_all
 from airflow_bqmeta.policy.plan import Plan
 from tests.builders import plan, policy
 from tests.checks.growth.scenes import WEEK, around, daily, watch, writes

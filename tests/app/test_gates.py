@@ -10,8 +10,9 @@ from airflow_bqmeta.app.checking import check, record_snapshot
 from airflow_bqmeta.app.gates import look
 from airflow_bqmeta.app.live import doubts
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.model.findings import Status, keep_all
+from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import keep_all
 from airflow_bqmeta.policy.arguments import Arguments
 from airflow_bqmeta.policy.demands import GateArguments, Wait
 from airflow_bqmeta.policy.period_asked import PeriodAsked

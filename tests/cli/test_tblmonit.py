@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from airflow_bqmeta.app import policies as files
+from airflow_bqmeta.app import zones
 from airflow_bqmeta.app.live import tables
 from tests.builders import utc
 
@@ -156,7 +156,7 @@ def test_a_system_zone_with_no_name_still_serves_a_check(cli, monkeypatch):
     header = b"TZif" + bytes(32) + (1).to_bytes(4) + (4).to_bytes(4)
     Path("localtime").write_bytes(header + (9 * 3600).to_bytes(4) + bytes(2) + b"JST\0")
     monkeypatch.delenv("TZ")
-    monkeypatch.setattr(files, "SYSTEM_ZONE", Path("localtime"))
+    monkeypatch.setattr(zones, "SYSTEM_ZONE", Path("localtime"))
     found = cli.json("freshness", "exact.toml", "--all", now=NOON)["findings"]
     assert found[0]["at"] == "2026-06-10T21:00:00+09:00"
     assert "--timezone" in cli("config", "convert", "exact.toml").stderr

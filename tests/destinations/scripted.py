@@ -3,8 +3,9 @@
 from airflow_bqmeta._sandbox.slack import render
 from airflow_bqmeta.destinations.slack import Slack
 from airflow_bqmeta.incidents.mutes import Mute
-from airflow_bqmeta.model.findings import Finding, RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Finding, Status
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.policy.patterns import Pattern
 from benchmarks.alert_faults import HOUR, START, MemoryLog, tell
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from airflow_bqmeta.bigquery.catalog import time_travel_hours
 from airflow_bqmeta.bigquery.client import BigQuery
+from airflow_bqmeta.bigquery.datasets import time_travel_hours
 from airflow_bqmeta.model.history import DatasetHistory
 from airflow_bqmeta.model.snapshots import DatasetFacts, Snapshot
 from airflow_bqmeta.model.time import WEEK

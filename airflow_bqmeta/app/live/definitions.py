@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.bigquery.catalog import probe_dataset
 from airflow_bqmeta.bigquery.client import BigQuery, TimeShare
+from airflow_bqmeta.bigquery.datasets import probe_dataset
 from airflow_bqmeta.bigquery.definitions import query_definitions, query_refreshes
 from airflow_bqmeta.bigquery.errors import BigQueryError
 from airflow_bqmeta.bigquery.tables import get_table

@@ -39,8 +39,8 @@ from airflow_bqmeta.policy.plan import Plan
 from airflow_bqmeta.store.jobs import StoredJobs, job_rows, stored_writes
 from airflow_bqmeta.store.recent import read_recent
 from airflow_bqmeta.store.rows import Taker, changed_rows, needs_full_snapshot
-from airflow_bqmeta.store.stream import last_snapshot_before
 from airflow_bqmeta.store.table import RowBatch, explain_fault
+from airflow_bqmeta.store.times import last_snapshot_before
 
 LONGEST_REST = timedelta(days=3, hours=1)  # between two runs; a weekend is no pause
 

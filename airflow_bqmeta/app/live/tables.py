@@ -7,7 +7,8 @@ from enum import IntEnum
 import numpy as np
 
 from airflow_bqmeta.app.session import Session
-from airflow_bqmeta.bigquery.catalog import Catalog, probe_dataset
+from airflow_bqmeta.bigquery.catalog import Catalog
+from airflow_bqmeta.bigquery.datasets import probe_dataset
 from airflow_bqmeta.bigquery.tables import add_listing, read_named
 from airflow_bqmeta.model.findings import EXPIRY, FRESHNESS, GROWTH
 from airflow_bqmeta.model.gathering import gathered

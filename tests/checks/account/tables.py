@@ -7,8 +7,9 @@ from airflow_bqmeta.incidents.endings import end_incidents
 from airflow_bqmeta.incidents.evidence import Evidence
 from airflow_bqmeta.incidents.openings import open_incidents
 from airflow_bqmeta.incidents.state import AlertState
-from airflow_bqmeta.model.findings import RunResult, Status, keep_all
+from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.periods import Period
+from airflow_bqmeta.model.results import RunResult, keep_all
 from airflow_bqmeta.model.slices import EARLIEST_SLICE, Partitioning, SliceReading, SliceState
 from airflow_bqmeta.model.time import to_seconds
 from tests.builders import LONG_AGO, backtest, policy, snapshot, table, utc

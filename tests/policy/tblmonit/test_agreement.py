@@ -7,8 +7,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from airflow_bqmeta.checks.replay import replay
-from airflow_bqmeta.model.findings import RunResult, Status
+from airflow_bqmeta.model.findings import Status
 from airflow_bqmeta.model.names import TableRef
+from airflow_bqmeta.model.results import RunResult
 from airflow_bqmeta.model.shards import stored_name
 from airflow_bqmeta.policy.patterns import Pattern
 from airflow_bqmeta.policy.tblmonit.convert import policy_of, to_yaml

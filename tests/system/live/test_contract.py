@@ -12,8 +12,9 @@ import pytest
 from google.api_core.exceptions import BadRequest
 from google.cloud import bigquery
 
-from airflow_bqmeta.bigquery.catalog import Catalog, list_datasets, probe_dataset, time_travel_hours
+from airflow_bqmeta.bigquery.catalog import Catalog
 from airflow_bqmeta.bigquery.client import sql_name
+from airflow_bqmeta.bigquery.datasets import list_datasets, probe_dataset, time_travel_hours
 from airflow_bqmeta.bigquery.definitions import (
     get_columns,
     query_columns,

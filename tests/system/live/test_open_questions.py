@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from google.api_core.exceptions import BadRequest
 
-from airflow_bqmeta.bigquery.catalog import hours_to_copy
 from airflow_bqmeta.bigquery.client import sql_name
+from airflow_bqmeta.bigquery.datasets import hours_to_copy
 from airflow_bqmeta.bigquery.errors import error_text
 from airflow_bqmeta.bigquery.permissions import query_statistics
 from airflow_bqmeta.bigquery.tables import get_table
