@@ -16,6 +16,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 from functools import cache
+from types import SimpleNamespace
 
 from airflow_bqmeta.destinations.apprise_services import Pager
 from airflow_bqmeta.incidents.addresses import address_of
@@ -98,10 +99,11 @@ class Chat:
 
 class Pages(Pager):
     def __init__(self):
-        super().__init__("pagerduty://key@key", "pagerduty", "PagerDuty")
+        # It is no URL, so Apprise could send nothing to it.
+        super().__init__("stand-in", "pagerduty", SimpleNamespace(service_name="", body_maxlen=999))
         self.open, self.is_down = {}, False
 
-    def _page(self, key, text, *, is_end):
+    def _event(self, key, text, *, is_end):
         if self.is_down:
             raise ServiceError("it is down")
         self.open[key] = not is_end

@@ -60,7 +60,9 @@ def test_after_a_503_the_same_job_is_polled_again(cli, scene, sandbox):
     sandbox.inject("incomplete", match="jobs.query")
     sandbox.inject(503, match="getQueryResults", times=6)
     assert cli("check", "--only", "freshness", now=NOW).exit_code == 0
-    assert len(sent(sandbox, "jobs.query")) == 1 and not sent(sandbox, "tables.list")
+    assert len(sent(sandbox, "jobs.query")) == 1
+    assert [poll.status for poll in sent(sandbox, "jobs.getQueryResults")] == [503] * 6 + [200]
+    assert not any(request.path.endswith("/d/tables/t") for request in sandbox.requests)
 
 
 @pytest.fixture(params=["listed", "from the view"])

@@ -77,7 +77,8 @@ def test_a_snapshot_task_reads_the_history_once_and_its_page_is_the_historys(sce
     assert statuses_of(held)["p.d.altered"] == "warn"
     rules = policy(LIMIT, projects=["p"], history="p.bqmeta")
     PageWriter(Session(rules, now=NOW, source="daily")).write_history()
-    assert held == page_of(task)
+    of_the_clock = {"built": None, "record": None}
+    assert held | of_the_clock == page_of(task) | of_the_clock
 
 
 def test_a_project_whose_task_has_stopped_is_not_green():
