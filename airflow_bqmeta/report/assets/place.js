@@ -36,7 +36,11 @@ const replacePlace = (place) => keep({}, addressOf(hashOf(place)));
 const FOCUSABLE = "main :is(a, button, input, select, summary, [tabindex])";
 const focusable = () => [...document.querySelectorAll(FOCUSABLE)];
 
+// Until the next view is drawn, the one on the screen belongs to another history entry.
+let isLeaving = false;
+
 function keepView() {
+  if (isLeaving) return;
   const opened = [...document.querySelectorAll("main details")].map((details) => details.open);
   keep({ scroll: scrollY, focus: focusable().indexOf(document.activeElement), opened });
 }
@@ -46,6 +50,7 @@ function restoreView() {
   document.querySelectorAll("main details").forEach((details, i) => (details.open = opened[i] ?? details.open));
   focusable()[focus]?.focus({ preventScroll: true });
   scrollTo(0, scroll);
+  isLeaving = false;
 }
 
 // `draw` is called whenever the place has changed.
@@ -56,11 +61,13 @@ function followPlace(draw) {
     event.preventDefault();
     if (link.matches(".back") && kept().hasEarlier) return host.history.back();
     keepView();
+    isLeaving = true;
     goTo(addressOf(link.dataset.place), { hasEarlier: true });
     draw().then(() => document.querySelector("main").focus({ preventScroll: true }));
   });
   const onPop = () => {
     followed = host.location.href;
+    isLeaving = true;
     if (isOurs()) draw();
   };
   host.addEventListener("popstate", onPop);

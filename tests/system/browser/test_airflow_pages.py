@@ -58,6 +58,12 @@ HTMLIFrameElement.prototype.addEventListener = (type, listener) => {
   if (type === "load") window.tellOfTheLoad = listener;
 };
 """
+SCROLL_AND_GO_BACK_TO_SLOW_CHARTS = """() => {
+  const quick = fetch;
+  window.fetch = (...given) => pause(1).then(() => quick(...given));
+  scrollBy(0, 50);
+  parent.history.back();
+}"""
 
 
 def prepare(home):
@@ -186,7 +192,7 @@ def test_a_search_and_a_table_are_in_airflows_address_and_outlast_a_reload(page,
     assert page.url.endswith("#table=acme-prod.raw_app.orders")
     page.reload()
     expect(view.locator("h1")).to_have_text("acme-prod.raw_app.orders")
-    page.go_back()
+    view.locator("h1").evaluate(SCROLL_AND_GO_BACK_TO_SLOW_CHARTS)
     expect(view.locator(".list tbody tr")).to_have_count(2)
     expect(view.get_by_label("Search tables")).to_be_in_viewport()
 
