@@ -1,6 +1,7 @@
 """Uses every command on a warehouse with one of everything, and keeps what was sent."""
 
 import re
+import threading
 from dataclasses import dataclass, field
 from datetime import timedelta
 from unittest.mock import patch
@@ -43,7 +44,7 @@ class Statement:
     sql: str
     parameters: list
     schemas: dict  # by table
-    contents: dict | None = None  # by table, when the statement was sent
+    contents: dict | None = None  # by table, when the statement ran
     rows: list | None = None  # what the sandbox answered
 
 
@@ -61,10 +62,11 @@ class Tour:
     def take(self):
         self.sandbox.record_replies = True
         self.sandbox.before_request = self._note
-        self._first_days()
-        self._bad_day()
-        self._look_back()
-        self._other_routes()
+        with patch.object(self.sandbox, "_work", self._keeping_contents(self.sandbox._work)):
+            self._first_days()
+            self._bad_day()
+            self._look_back()
+            self._other_routes()
         self.sandbox.before_request = None
         self._collect_replies()
         return self
@@ -203,8 +205,19 @@ class Tour:
             statement = Statement(request.sql, body.get("queryParameters", []), schemas)
             self.statements.append(statement)
             if not body.get("dryRun"):
-                statement.contents = self._contents_in(request.sql)
                 self._sent.append((statement, request))
+
+    def _keeping_contents(self, work):
+        """A run sends requests side by side, and none may come between the copy and the answer."""
+        lock = threading.Lock()
+
+        def copy_and_work(backend, call):
+            with lock:
+                for statement in (own for own, request in self._sent if request is call.record):
+                    statement.contents = self._contents_in(statement.sql)
+                return work(backend, call)
+
+        return copy_and_work
 
     def _schemas_in(self, sql):
         schemas = {}
